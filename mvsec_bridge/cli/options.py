@@ -1,0 +1,43 @@
+"""Command-line flags made from the settings."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import typer
+
+from mvsec_bridge.settings import OPTIONS, Settings
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+
+def with_settings(scope: str) -> Callable[[Command], Command]:
+    """Fill a command's ``**given`` with ``--config`` and the flags of ``files`` or ``live``.
+
+    A flag that was not typed arrives as None, ready for ``load_settings(**given)``.
+    """
+
+    def parameter(name: str, kind: Any, flag: str, text: str) -> inspect.Parameter:
+        default = typer.Option(None, flag, help=text, show_default=False)
+        return inspect.Parameter(
+            name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind
+        )
+
+    def decorate(command: Command) -> Command:
+        signature = inspect.signature(command)
+        parameters = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+        parameters.append(parameter("config", Path | None, "--config", "A YAML file of settings."))
+        defaults = Settings().to_json()
+        for name, option in OPTIONS.items():
+            if option.scope in ("all", scope):
+                flag = name.replace("_", "-")
+                text = option.help + (f" [default: {defaults[name]}]" if defaults[name] else "")
+                if option.is_flag:
+                    parameters.append(parameter(name, bool | None, f"--{flag}/--no-{flag}", text))
+                else:
+                    parameters.append(parameter(name, str | None, f"--{flag}", text))
+        command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        return command
+
+    return decorate

@@ -1,0 +1,1 @@
+"""The dataset on disk: schema, shards, manifests, card, verification and recovery."""

@@ -1,0 +1,1 @@
+"""Space: calibration, rectification, lidar depth, flow and gravity."""

@@ -1,0 +1,1 @@
+"""The rclpy nodes: the only package that imports ROS."""

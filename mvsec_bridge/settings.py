@@ -1,0 +1,274 @@
+"""Every setting, once. CLI flags, config keys, ROS parameters and launch arguments derive from it.
+
+This module imports no array library, so that ``--help`` and launch files stay quick.
+"""
+
+import difflib
+import math
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from mvsec_bridge.errors import SettingsError
+from mvsec_bridge.streams import STREAMS
+
+_MAX_SECONDS = 9_000_000_000  # int64 nanoseconds end just past this.
+
+
+def seconds_to_ns(seconds: object) -> int:
+    """Convert seconds exactly, by way of their decimal text."""
+    try:
+        exact = Decimal(str(seconds))
+        if abs(exact) < _MAX_SECONDS:
+            return round(exact.scaleb(9))
+    except ArithmeticError:
+        pass
+    raise ValueError("give a number of seconds, such as 0.025")
+
+
+def ns_to_seconds(time_ns: int) -> str:
+    """Return exact decimal seconds without trailing zeros."""
+    return f"{Decimal(time_ns).scaleb(-9).normalize():f}"
+
+
+def _duration(value: object) -> int:
+    if (duration_ns := seconds_to_ns(value)) < 0:
+        raise ValueError("give a number of seconds that is not negative")
+    return duration_ns
+
+
+def _flag(value: object) -> bool:
+    words = {"true": True, "yes": True, "on": True, "1": True}
+    words |= {"false": False, "no": False, "off": False, "0": False}
+    if str(value).lower() not in words:
+        raise ValueError("give true or false")
+    return words[str(value).lower()]
+
+
+def _choice(*choices: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        for choice in choices:
+            if str(value).strip().lower().replace("-", "_") == choice.replace("-", "_"):
+                return choice
+        raise ValueError(f"give one of {', '.join(choices)}")
+
+    return parse
+
+
+def _between(low: int, high: int) -> Callable[[object], int]:
+    def parse(value: object) -> int:
+        if not (str(value).isdecimal() and low <= int(str(value)) <= high):
+            raise ValueError(f"give a whole number from {low} to {high}")
+        return int(str(value))
+
+    return parse
+
+
+def _words(value: object) -> list[str]:
+    """Flatten a list, or split text at commas, semicolons, spaces and brackets."""
+    if isinstance(value, str):
+        return re.findall(r"[^\s,;\[\]]+", value)
+    if hasattr(value, "__iter__"):
+        return [word for item in value for word in _words(item)]
+    return [str(value)]
+
+
+def _by_stream(parse: Callable[[object], Any]) -> Callable[[object], dict[str, Any]]:
+    def parse_all(value: object) -> dict[str, Any]:
+        if not isinstance(value, Mapping):
+            pairs = [re.split(":?=", word, maxsplit=1) for word in _words(value)]
+            if any(len(pair) != 2 for pair in pairs):
+                raise ValueError("give stream=value pairs with commas between them")
+            value = dict(pairs)
+        return {_choice(*STREAMS)(stream): parse(item) for stream, item in value.items()}
+
+    return parse_all
+
+
+def _topic(value: object) -> str:
+    return "" if str(value).lower() in ("", "none") else "/" + str(value).lstrip("/")
+
+
+def _required(value: object) -> tuple[str, ...]:
+    return tuple(map(_choice("image", "image_right", "depth", "seg", "pose"), _words(value)))
+
+
+def _transform(value: object) -> tuple[float, ...]:
+    numbers = tuple(float(word) for word in _words(value))
+    if len(numbers) != 16 or numbers[12:] != (0, 0, 0, 1) or not all(map(math.isfinite, numbers)):
+        raise ValueError("give the 16 numbers of a row-major 4×4 matrix that ends in 0 0 0 1")
+    return numbers
+
+
+def _paths(value: Any) -> tuple[Path, ...]:
+    if isinstance(value, str) and not Path(value).exists():
+        value = value.split(",")
+    items = value if isinstance(value, list | tuple) else [value]
+    return tuple(Path(item).expanduser() for item in items)
+
+
+def _setting(default: Any, parse: Callable[[Any], Any], text: str, scope: str = "all") -> Any:
+    """``scope`` is ``files`` or ``live`` for a setting that only one of them takes."""
+    metadata = {"parse": parse, "help": text, "scope": scope}
+    if isinstance(default, dict):
+        return field(default_factory=dict, metadata=metadata)
+    return field(default=default, metadata=metadata)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A field that ends in ``_ns`` is given by users in seconds, under its name without ``_ns``."""
+
+    calibration: tuple[Path, ...] = _setting(
+        (), _paths, "A camchain, a *_calib.zip, or camera_info files as LEFT,RIGHT."
+    )
+    rectify: bool = _setting(True, _flag, "Rectify. Without it, rows describe the raw camera.")
+    anchor: str = _setting(
+        "auto",
+        _choice("auto", "depth", "lidar", "image", "clock"),
+        "The stream that gives frame times: auto, depth, lidar, image or clock (20 Hz).",
+    )
+    depth: str = _setting(
+        "auto",
+        _choice("auto", "ground-truth", "lidar", "none"),
+        "Where depth comes from: auto, ground-truth (depth images), lidar or none.",
+    )
+    pose_source: str = _setting(
+        "auto",
+        _choice("auto", "pose", "odometry", "tf", "lidar", "none"),
+        "Where poses come from: auto, pose, odometry, tf, lidar (KISS-ICP) or none.",
+    )
+    T_cam_body: tuple[float, ...] = _setting(
+        (), _transform, "16 numbers, row-major: from the body of the poses to the raw left camera."
+    )
+    topics: Mapping[str, str] = _setting(
+        {},
+        _by_stream(_topic),
+        "Input topics, as stream=/topic,... A stream set to none is ignored.",
+    )
+    time_offsets_ns: Mapping[str, int] = _setting(
+        {}, _by_stream(seconds_to_ns), "Seconds to add to a stream's stamps, as stream=seconds,..."
+    )
+    sync: str = _setting(
+        "nearest",
+        _choice("nearest", "message_filters"),
+        "The synchroniser: nearest, or the stock one of message_filters.",
+        "live",
+    )
+    slop_ns: int = _setting(25_000_000, _duration, "Most seconds between a frame and its partners.")
+    max_lag_ns: int = _setting(2_000_000_000, _duration, "Seconds to wait for a late stream.")
+    max_pose_gap_ns: int = _setting(
+        250_000_000, _duration, "Longest gap, in seconds, to interpolate a pose across."
+    )
+    require: tuple[str, ...] = _setting(
+        (), _required, "Drop and count rows that lack any of: image, image_right, depth, seg, pose."
+    )
+    compensate_motion: bool = _setting(
+        False, _flag, "Reproject each depth image from its own time to the row's."
+    )
+    lidar_window_ns: int = _setting(
+        500_000_000, _duration, "Seconds of sweeps, on each side of a frame, that make its depth."
+    )
+    episode_seconds_ns: int = _setting(
+        0, _duration, "Begin a new episode after this many seconds; 0 never does."
+    )
+    start_ns: int = _setting(0, _duration, "Seconds into the recording to start at.", "files")
+    end_ns: int | None = _setting(None, _duration, "Seconds into the recording to end at.", "files")
+    keep_raw: bool | None = _setting(
+        None, _flag, "Store every raw image and sweep too. On when recording, off when converting."
+    )
+    jpeg_quality: int = _setting(95, _between(1, 100), "JPEG quality, from 1 to 100.")
+    shard_mb: int = _setting(256, _between(1, 2000), "Megabytes at which a shard is closed.")
+    scene: str = _setting("", str, "The scene column. By default it comes from the file name.")
+    trajectory: str = _setting("", str, "The trajectory column. By default, the file name.")
+    dataset: str = _setting("", str, "The dataset column, such as mvsec.")
+
+    def __post_init__(self) -> None:
+        if self.end_ns is not None and self.end_ns <= self.start_ns:
+            raise SettingsError(
+                f"end ({ns_to_seconds(self.end_ns)} s) is not after start "
+                f"({ns_to_seconds(self.start_ns)} s). Give a later end."
+            )
+        if self.max_lag_ns < self.slop_ns:
+            raise SettingsError("max_lag is less than slop. Raise max_lag or lower slop.")
+        if 0 < self.episode_seconds_ns < 100_000_000:
+            raise SettingsError("episode_seconds is under 0.1. Give more, or 0 for one episode.")
+
+    def to_json(self) -> dict[str, Any]:
+        """Return the values as users give them, so that ``load_settings`` reads them back."""
+        return {name: option.show(getattr(self, option.field)) for name, option in OPTIONS.items()}
+
+
+@dataclass(frozen=True)
+class Option:
+    """A setting as users see it."""
+
+    field: str
+    parse: Callable[[Any], Any]
+    help: str
+    scope: str
+
+    @property
+    def is_flag(self) -> bool:
+        return self.parse is _flag
+
+    def show(self, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: self.show(item) for key, item in value.items()}
+        if isinstance(value, tuple):
+            return [self.show(item) for item in value]
+        if self.field.endswith("_ns") and value is not None:
+            return ns_to_seconds(value)
+        return str(value) if isinstance(value, Path) else value
+
+
+OPTIONS: dict[str, Option] = {
+    item.name.removesuffix("_ns"): Option(item.name, **item.metadata) for item in fields(Settings)
+}
+
+
+def load_settings(config: str | Path | None = None, **given: Any) -> Settings:
+    """Read a YAML config and lay ``given`` over it. None and empty values mean "not given"."""
+    values: dict[str, Any] = {}
+    for layer in (_read_config(Path(config)) if config else {}, given):
+        for key, value in layer.items():
+            option = _option(key)
+            if value is None or (isinstance(value, str | list | tuple) and not value):
+                continue
+            try:
+                parsed = option.parse(value)
+            except (ValueError, TypeError) as error:
+                raise SettingsError(f"Cannot use {value!r:.200} for {key}: {error}.") from error
+            if isinstance(parsed, dict):
+                parsed = values.get(option.field, {}) | parsed
+            values[option.field] = parsed
+    return Settings(**values)
+
+
+def _option(key: str) -> Option:
+    by_lower_name = {name.lower(): option for name, option in OPTIONS.items()}
+    if option := by_lower_name.get(key.lower().replace("-", "_")):
+        return option
+    close = difflib.get_close_matches(key, OPTIONS, n=1)
+    remedy = f"Did you mean {close[0]}?" if close else f"Use one of {', '.join(OPTIONS)}."
+    raise SettingsError(f"Unknown setting {key!r}. {remedy}")
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    """Read plain keys, or the ``ros__parameters`` of a ROS parameter file's first node."""
+    from mvsec_bridge.yaml_files import parse_yaml, read_text
+
+    config = parse_yaml(read_text(path), str(path)) or {}
+    if isinstance(config, dict):
+        nodes = [node for node in config.values() if isinstance(node, dict)]
+        config = next(
+            (node["ros__parameters"] for node in nodes if "ros__parameters" in node), config
+        )
+    if not isinstance(config, dict):
+        raise SettingsError(f"{path} holds no settings. Write them as 'name: value' lines.")
+    if calibration := config.get("calibration"):
+        config["calibration"] = [path.parent / item for item in _paths(calibration)]
+    return config

@@ -1,0 +1,1 @@
+"""A simulated MVSEC rig with exact truth."""

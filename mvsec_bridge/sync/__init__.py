@@ -1,0 +1,1 @@
+"""Time: clock jumps, nearest samples, event order, pose interpolation and TUM association."""

@@ -1,0 +1,1 @@
+"""Message bytes to samples and back, without ROS."""

@@ -1,0 +1,55 @@
+"""The one YAML reader, for configs, calibrations and bag metadata."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from mvsec_bridge.errors import InputError
+from mvsec_bridge.limits import MAX_YAML_BYTES, MAX_YAML_DEPTH, MAX_YAML_VALUES
+
+
+def read_text(path: Path) -> str:
+    """Return the text of a small file, reading at most one character past the limit."""
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            return file.read(MAX_YAML_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+
+
+def parse_yaml(text: str, name: str) -> Any:
+    """Parse YAML with every scalar left as text, so that decimals stay exact."""
+    if len(text) > MAX_YAML_BYTES:
+        raise InputError(
+            f"{name} is over the YAML limit of {MAX_YAML_BYTES} bytes. Check that it is the right file."
+        )
+    try:
+        _check_shape(text, name)
+        return yaml.load(text, Loader=yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f"{name}, line {mark.line + 1}" if mark else name
+        problem = getattr(error, "problem", None) or "not text"
+        raise InputError(f"{where}: not valid YAML ({problem}). Correct the file.") from error
+
+
+def _check_shape(text: str, name: str) -> None:
+    """Refuse deep nesting, and aliases that would multiply into too many values."""
+    values = 0
+    open_nodes: list[tuple[str | None, int]] = []
+    values_by_anchor: dict[str | None, int] = {}
+    for event in yaml.parse(text, Loader=yaml.BaseLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_nodes.append((event.anchor, values))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, values_before = open_nodes.pop()
+            values_by_anchor[anchor] = values - values_before
+        elif isinstance(event, yaml.AliasEvent):
+            values += values_by_anchor.get(event.anchor, 0)
+        values += 1
+        if len(open_nodes) > MAX_YAML_DEPTH or values > MAX_YAML_VALUES:
+            raise InputError(
+                f"{name} is over the YAML limits of {MAX_YAML_DEPTH} levels and "
+                f"{MAX_YAML_VALUES} values. Check that it is the right file."
+            )
