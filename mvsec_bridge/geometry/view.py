@@ -1,0 +1,178 @@
+"""The camera that rows describe: the rectified one, or the raw one as it is."""
+
+from functools import cached_property
+from typing import Any
+
+import cv2
+import numpy as np
+
+from mvsec_bridge.errors import CalibrationError
+from mvsec_bridge.geometry.calibration import Calibration, Camera
+from mvsec_bridge.geometry.lens import Lens, pixel_grid, turn_rays
+from mvsec_bridge.samples import Array, CameraInfo
+from mvsec_bridge.streams import CAMERAS
+
+_OUTSIDE_PX = -8
+
+
+class View:
+    """Without a camera, pictures pass through and the intrinsics are NaN.
+
+    Maps are built on first use. Two threads may both build one, which gives the same map twice.
+    """
+
+    def __init__(self, camera: Camera | None, rectify: bool) -> None:
+        self.camera = camera
+        self.rectified = camera is not None and rectify
+        self.model: str | None = None
+        self.distortion: Array = np.zeros(0)
+        self.T_raw_view = np.eye(4)
+        K = np.full((3, 3), np.nan)
+        if camera is not None and rectify:
+            self.model, K = "pinhole", camera.P[:, :3]
+            self.T_raw_view[:3, :3] = np.linalg.inv(camera.R)
+        elif camera is not None:
+            self.model, K, self.distortion = camera.model, camera.K, camera.distortion
+        self.lens = Lens(self.model or "pinhole", K, self.distortion)
+        self.intrinsics = np.array(self.lens.intrinsics)
+        self._moves_pixels = (
+            camera is not None
+            and rectify
+            and not (
+                camera.lens.is_ideal and (camera.K == K).all() and (camera.R == np.eye(3)).all()
+            )
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return View, (self.camera, self.rectified)
+
+    def check_size(self, width: int, height: int, what: str) -> None:
+        camera = self.camera
+        if camera is not None and (width, height) != (camera.width, camera.height):
+            raise CalibrationError(
+                f"{what} is {width}×{height}, but its calibration is for "
+                f"{camera.width}×{camera.height}. Give this camera's own with --calibration."
+            )
+
+    def image(self, pixels: Array) -> Array:
+        """Resample a raw image bilinearly. What the raw camera did not see is black."""
+        if not self._moves_pixels:
+            return pixels
+        return cv2.remap(self._checked(pixels), *self._linear_maps, cv2.INTER_LINEAR)
+
+    def labels(self, pixels: Array) -> Array:
+        """Resample raw labels without blending them. What the raw camera did not see is 0."""
+        return self._nearest(pixels, 0) if self._moves_pixels else pixels
+
+    def depth(self, raw_depth_m: Array) -> Array:
+        """Resample raw depth without blending it, and measure it along the view's own axis."""
+        if not self._moves_pixels:
+            return raw_depth_m
+        depth_m = self._nearest(raw_depth_m, np.nan)
+        depth_m *= self._raw_maps[2]
+        return depth_m
+
+    @cached_property
+    def event_map(self) -> Array:
+        """H×W×2: where each raw pixel lies in the view, unclipped. NaN if the lens has no ray."""
+        camera = self._calibrated()
+        u, v = pixel_grid(camera.width, camera.height)
+        if self._moves_pixels:
+            x, y, _ = turn_rays(camera.R, *camera.lens.rays(u, v))
+            u, v = self.lens.pixels(x, y)
+        return np.stack([u, v], axis=-1).astype(np.float32)
+
+    def event_xy(self, x: Array, y: Array) -> tuple[Array, Array]:
+        """Return raw pixels as float32 in the view. One that is not on the sensor gives NaN."""
+        if not self._moves_pixels:
+            return x.astype(np.float32), y.astype(np.float32)
+        height, width = self.event_map.shape[:2]
+        index = y.astype(np.intp)
+        index *= width
+        index += x
+        x_view, y_view = (table.take(index, mode="clip") for table in self._event_tables)
+        if len(x) and (x.max() >= width or y.max() >= height):
+            outside = (x >= width) | (y >= height)
+            x_view[outside] = y_view[outside] = np.nan
+        return x_view, y_view
+
+    def project(self, points_m: Array) -> Array:
+        """Return the pixels, …×2, of points …×3 in the view's frame. NaN behind the camera."""
+        z = np.where(points_m[..., 2] > 0, points_m[..., 2], np.nan)
+        return np.stack(self.lens.pixels(points_m[..., 0] / z, points_m[..., 1] / z), axis=-1)
+
+    def unproject(self, depth_m: Array) -> Array:
+        """Return the points of a depth map in the view's frame, H×W×3."""
+        self._checked(depth_m)
+        return self.rays * depth_m[..., None]
+
+    @cached_property
+    def rays(self) -> Array:
+        """H×W×3: each pixel's ray (x, y, 1)."""
+        camera = self._calibrated()
+        x, y = self.lens.rays(*pixel_grid(camera.width, camera.height))
+        return np.stack([x, y, np.ones_like(x)], axis=-1)
+
+    def camera_info(self, stamp_ns: int, frame_id: str) -> CameraInfo:
+        """Describe the view's own images. Without a calibration, K is zero, as ROS has it."""
+        camera = self.camera
+        if camera is None:
+            K, R, P = np.zeros((3, 3)), np.zeros((3, 3)), np.zeros((3, 4))
+            return CameraInfo(stamp_ns, 0, 0, "", np.zeros(0), K, R, P, frame_id)
+        K, R = (camera.P[:, :3], np.eye(3)) if self.rectified else (camera.K, camera.R)
+        name, D = "equidistant", self.distortion
+        if self.model == "pinhole":
+            name = "rational_polynomial" if len(D) > 5 else "plumb_bob"
+            D = np.pad(D, (0, max(5 - len(D), 0)))
+        return CameraInfo(stamp_ns, camera.width, camera.height, name, D, K, R, camera.P, frame_id)
+
+    def _calibrated(self) -> Camera:
+        if self.camera is None:
+            raise CalibrationError("This camera has no calibration. Convert with --calibration.")
+        return self.camera
+
+    def _checked(self, pixels: Array) -> Array:
+        self.check_size(pixels.shape[1], pixels.shape[0], "An image")
+        return pixels
+
+    def _nearest(self, pixels: Array, outside: float) -> Array:
+        return cv2.remap(
+            self._checked(pixels),
+            self._nearest_map,
+            None,  # type: ignore[call-overload]
+            cv2.INTER_NEAREST,
+            borderValue=outside,
+        )
+
+    @cached_property
+    def _raw_maps(self) -> tuple[Array, Array, Array]:
+        """For each pixel of the view: its raw u and v, and its z over the raw camera's z."""
+        camera = self._calibrated()
+        rays = self.lens.rays(*pixel_grid(camera.width, camera.height))
+        x, y, z_raw = turn_rays(self.T_raw_view[:3, :3], *rays)
+        u, v = camera.lens.pixels(x, y)
+        # A border pixel covers half a pixel past its centre, where it must not fade to black.
+        u_inside, v_inside = u.clip(0, camera.width - 1), v.clip(0, camera.height - 1)
+        seen = (abs(u - u_inside) <= 0.5) & (abs(v - v_inside) <= 0.5)
+        return (
+            np.where(seen, u_inside, _OUTSIDE_PX).astype(np.float32),
+            np.where(seen, v_inside, _OUTSIDE_PX).astype(np.float32),
+            (1 / z_raw).astype(np.float32),
+        )
+
+    @cached_property
+    def _linear_maps(self) -> tuple[Array, Array]:
+        return cv2.convertMaps(*self._raw_maps[:2], cv2.CV_16SC2)
+
+    @cached_property
+    def _nearest_map(self) -> Array:
+        return np.rint(np.stack(self._raw_maps[:2], axis=-1)).astype(np.int16)
+
+    @cached_property
+    def _event_tables(self) -> Array:
+        return np.ascontiguousarray(self.event_map.reshape(-1, 2).T)
+
+
+def make_views(calibration: Calibration | None, rectify: bool) -> dict[str, View]:
+    cameras = calibration.cameras if calibration else {}
+    return {name: View(cameras.get(name), rectify) for name in CAMERAS}
