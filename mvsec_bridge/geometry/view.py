@@ -58,7 +58,7 @@ class View:
         """Resample a raw image bilinearly. What the raw camera did not see is black."""
         if not self._moves_pixels:
             return pixels
-        return cv2.remap(self._checked(pixels), *self._linear_maps, cv2.INTER_LINEAR)
+        return cv2.remap(self._checked(pixels), *self._raw_maps[:2], cv2.INTER_LINEAR)
 
     def labels(self, pixels: Array) -> Array:
         """Resample raw labels without blending them. What the raw camera did not see is 0."""
@@ -136,17 +136,15 @@ class View:
         return pixels
 
     def _nearest(self, pixels: Array, outside: float) -> Array:
-        return cv2.remap(
-            self._checked(pixels),
-            self._nearest_map,
-            None,  # type: ignore[call-overload]
-            cv2.INTER_NEAREST,
-            borderValue=outside,
-        )
+        u, v, _ = self._raw_maps
+        return cv2.remap(self._checked(pixels), u, v, cv2.INTER_NEAREST, borderValue=(outside,))
 
     @cached_property
     def _raw_maps(self) -> tuple[Array, Array, Array]:
-        """For each pixel of the view: its raw u and v, and its z over the raw camera's z."""
+        """For each pixel of the view: its raw u and v, and its z over the raw camera's z.
+
+        OpenCV 5 remaps faster from float maps than from fixed-point ones, and more exactly.
+        """
         camera = self._calibrated()
         rays = self.lens.rays(*pixel_grid(camera.width, camera.height))
         x, y, z_raw = turn_rays(self.T_raw_view[:3, :3], *rays)
@@ -159,14 +157,6 @@ class View:
             np.where(seen, v_inside, _OUTSIDE_PX).astype(np.float32),
             (1 / z_raw).astype(np.float32),
         )
-
-    @cached_property
-    def _linear_maps(self) -> tuple[Array, Array]:
-        return cv2.convertMaps(*self._raw_maps[:2], cv2.CV_16SC2)
-
-    @cached_property
-    def _nearest_map(self) -> Array:
-        return np.rint(np.stack(self._raw_maps[:2], axis=-1)).astype(np.int16)
 
     @cached_property
     def _event_tables(self) -> Array:
