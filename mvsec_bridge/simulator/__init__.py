@@ -1,1 +1,7 @@
-"""A simulated MVSEC rig with exact truth."""
+"""A simulated MVSEC rig, with its exact truth."""
+
+from mvsec_bridge.simulator.options import Options
+from mvsec_bridge.simulator.simulation import Simulation, simulate
+from mvsec_bridge.simulator.truth import Truth
+
+__all__ = ["Options", "Simulation", "Truth", "simulate"]

@@ -1,0 +1,84 @@
+"""A simulated recording in the layout of MVSEC's HDF5 release."""
+
+from contextlib import ExitStack
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from mvsec_bridge.samples import Array, Cloud, Events, Image, Imu, Poses, Timed, span_ns
+from mvsec_bridge.simulator.lidar import MOST_POINTS
+from mvsec_bridge.simulator.options import GROUPS, Progress
+from mvsec_bridge.simulator.recording import SIMULATED_STREAMS, interleaved
+from mvsec_bridge.simulator.truth import Truth
+from mvsec_bridge.streams import SIDES
+from mvsec_bridge.sync.poses import to_matrices
+
+_CHUNK_BYTES = 2**16
+
+
+def write_hdf5(truth: Truth, data: Path | None, gt: Path | None, progress: Progress) -> None:
+    streams = [stream for stream in truth.options.sensors if stream != "cust_imu"]
+    with ExitStack() as stack:
+        files = {
+            is_gt: stack.enter_context(h5py.File(path, "x"))
+            for is_gt, path in enumerate((data, gt))
+            if path
+        }
+        image_stamps = {
+            side: truth.stamps(f"image_{side}")
+            + truth.options.time_offsets_ns.get(f"image_{side}", 0)
+            for side in SIDES
+            if {f"image_{side}", f"events_{side}"} <= set(streams)
+        }
+        events_before = {side: np.zeros_like(stamps) for side, stamps in image_stamps.items()}
+        for stream, sample in interleaved(truth, streams):
+            about, file = SIMULATED_STREAMS[stream], files[stream in GROUPS["gt"]]
+            name = "velodyne/scans" if stream == "lidar" else about.topics[0]
+            _append(file, name, _rows(sample), compress=isinstance(sample, Image))
+            if isinstance(sample, Image | Cloud):
+                _append(file, f"{name}_ts", _seconds(np.array([sample.stamp_ns])))
+            elif not isinstance(sample, Events):
+                _append(file, f"{name}_ts", _seconds(sample.t_ns))
+            elif about.sensor in image_stamps:
+                events_before[about.sensor] += sample.t_ns.searchsorted(image_stamps[about.sensor])
+            progress(span_ns(sample)[0])
+        for side, counts in events_before.items():
+            files[False][f"davis/{side}/image_raw_event_inds"] = counts - 1
+
+
+def _seconds(t_ns: Array) -> Array:
+    return t_ns // 1000 / 1e6
+
+
+def _rows(sample: Timed) -> Array:
+    match sample:
+        case Events():
+            return np.column_stack([sample.x, sample.y, _seconds(sample.t_ns), sample.p * 2.0 - 1])
+        case Imu():
+            return sample.values
+        case Poses():
+            return to_matrices(sample.values)
+        case Image():
+            return sample.pixels[None]
+        case Cloud():
+            scan = np.full((1, MOST_POINTS, 4), np.nan, np.float32)
+            for column, field in enumerate(("x", "y", "z", "intensity")):
+                scan[0, : len(sample.points), column] = sample.points[field]
+            return scan
+
+
+def _append(file: h5py.File, name: str, rows: Array, compress: bool = False) -> None:
+    if name not in file:
+        shape = rows.shape[1:]
+        file.create_dataset(
+            name,
+            (0, *shape),
+            rows.dtype,
+            maxshape=(None, *shape),
+            chunks=(max(_CHUNK_BYTES // rows[0].nbytes, 1), *shape),
+            compression="lzf" if compress else None,
+        )
+    table = file[name]
+    table.resize(len(table) + len(rows), axis=0)
+    table[-len(rows) :] = rows

@@ -1,0 +1,124 @@
+"""What to simulate."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from mvsec_bridge.errors import SettingsError
+from mvsec_bridge.limits import MAX_SIMULATED_EVENT_RATE, MAX_SIMULATED_SECONDS
+from mvsec_bridge.settings import load_settings, seconds_to_ns
+from mvsec_bridge.simulator.scenes import SCENES
+from mvsec_bridge.streams import CAMERAS, SIDES
+
+BAG_FORMATS = ("ros1", "ros1-lz4", "ros1-bz2", "sqlite3", "mcap")
+FORMATS = (*BAG_FORMATS, "hdf5", "text", "tum")
+ENCODINGS = ("dvs_msgs", "libcaer_cmp", "evt3")
+
+Progress = Callable[[int], None]
+"""Takes the time that the writing has reached."""
+
+_KINDS = {
+    "events": [f"events_{side}" for side in SIDES],
+    "images": [f"image_{camera}" for camera in CAMERAS],
+    "camera_info": [f"camera_info_{camera}" for camera in CAMERAS],
+    "imu": ["imu_left", "imu_right", "imu_visensor", "cust_imu"],
+    "lidar": ["lidar"],
+    "depth": [f"{kind}_{side}" for kind in ("depth", "depth_rect") for side in SIDES],
+    "blended": [f"blended_{side}" for side in SIDES],
+    "poses": ["pose", "odometry"],
+}
+ALL_STREAMS = [stream for streams in _KINDS.values() for stream in streams]
+GROUPS = {
+    "all": ALL_STREAMS,
+    **_KINDS,
+    "right": [name for name in ALL_STREAMS if name.endswith("right") and "vi_" not in name],
+    "visensor": [name for name in ALL_STREAMS if "_vi" in name or name == "cust_imu"],
+    "gt": [*_KINDS["depth"], *_KINDS["blended"], *_KINDS["poses"]],
+}
+
+
+def _expand(names: str | Iterable[str]) -> set[str]:
+    streams: set[str] = set()
+    for name in names.replace(",", " ").split() if isinstance(names, str) else names:
+        if name not in GROUPS and name not in ALL_STREAMS:
+            raise SettingsError(
+                f"Cannot simulate {name!r}. Name a group ({', '.join(GROUPS)}) "
+                f"or a stream ({', '.join(ALL_STREAMS)})."
+            )
+        streams.update(GROUPS.get(name, [name]))
+    return streams
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of ``mvsec-bridge simulate``, whose help describes each."""
+
+    seconds: float = 3.0
+    event_rate: float = 200_000
+    format: str = "ros1"
+    seed: int = 0
+    scene: str = "room"
+    name: str = ""
+    streams: str | Iterable[str] = "all"
+    without: str | Iterable[str] = ""
+    message_ms: float = 30.0
+    encoding: str = "dvs_msgs"
+    point_time: bool = True
+    time_offsets: str | Mapping[str, float | str] = ""
+
+    def __post_init__(self) -> None:
+        choices = {"format": FORMATS, "scene": SCENES, "encoding": ENCODINGS}
+        for option, allowed in choices.items():
+            if (value := getattr(self, option)) not in allowed:
+                raise SettingsError(
+                    f"Cannot use {value!r} for {option}: give one of {', '.join(allowed)}."
+                )
+        ranges = {
+            "seconds": (0.05, MAX_SIMULATED_SECONDS),
+            "event_rate": (1, MAX_SIMULATED_EVENT_RATE),
+            # The DAVIS driver's compressed packets cannot span more than 65 ms.
+            "message_ms": (0.1, 60),
+            "seed": (0, math.inf),
+        }
+        for option, (low, high) in ranges.items():
+            if not low <= (value := getattr(self, option)) <= high:
+                raise SettingsError(
+                    f"Cannot use {value} for {option}: give a number from {low} to {high}."
+                )
+        if Path(self.name).name != self.name:
+            raise SettingsError(f"Cannot use {self.name!r} for name: give one without a folder.")
+        if self.encoding != "dvs_msgs" and self.format not in BAG_FORMATS:
+            raise SettingsError(
+                f"Format {self.format} holds no {self.encoding} packets. "
+                f"Give one of {', '.join(BAG_FORMATS)}."
+            )
+        if not self.sensors:
+            raise SettingsError("No sensor is left to simulate. Check streams and without.")
+        if absent := sorted(self.time_offsets_ns.keys() - self.sensors):
+            raise SettingsError(
+                f"time_offsets names {', '.join(absent)}, which is not simulated. Check streams."
+            )
+
+    @cached_property
+    def included(self) -> list[str]:
+        chosen = _expand(self.streams) - _expand(self.without)
+        return [stream for stream in ALL_STREAMS if stream in chosen]
+
+    @property
+    def sensors(self) -> list[str]:
+        """The included streams but CameraInfo, which only accompanies images."""
+        return [stream for stream in self.included if stream not in GROUPS["camera_info"]]
+
+    @cached_property
+    def time_offsets_ns(self) -> Mapping[str, int]:
+        return load_settings(time_offsets=self.time_offsets).time_offsets_ns
+
+    @property
+    def duration_ns(self) -> int:
+        return seconds_to_ns(self.seconds)
+
+    @property
+    def message_ns(self) -> int:
+        return round(self.message_ms * 1000) * 1000
