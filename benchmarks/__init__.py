@@ -1,0 +1,1 @@
+"""Timings of whole processes beside their baselines. Run them with ``make bench``."""

@@ -1,0 +1,77 @@
+"""What every benchmark shares: timing a process, cached inputs, and a table of results."""
+
+import hashlib
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+CLI = [sys.executable, "-m", "mvsec_bridge"]
+
+# A child's peak memory starts from its parent's, so a small launcher stands between the two.
+_LAUNCHER = """
+import os, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ), 0)
+with open(sys.argv[1], "w") as file:
+    print(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss, file=file)
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
+@dataclass
+class Measure:
+    wall_s: float
+    cpu_s: float
+    peak_mb: float
+    stdout: str
+
+
+@dataclass
+class Table:
+    """``method`` is the prose that stands under the table."""
+
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[object]]
+    method: str
+
+    def markdown(self) -> str:
+        lines = [self.columns, ["---"] * len(self.columns), *self.rows]
+        table = "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+        return f"## {self.title}\n\n{table}\n\n{self.method.strip()}\n"
+
+
+def measure(argv: Sequence[object], **options: Any) -> Measure:
+    """Run a process to its end. Peak memory is that of its largest single process."""
+    with tempfile.NamedTemporaryFile("r") as figures:
+        command = [sys.executable, "-S", "-c", _LAUNCHER, figures.name, *map(str, argv)]
+        done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+        if done.returncode:
+            raise RuntimeError(f"{' '.join(map(str, argv))} failed:\n{done.stderr}")
+        wall_s, cpu_s, peak_kib = map(float, figures.read().split())
+    return Measure(wall_s, cpu_s, peak_kib * 1024 / 1e6, done.stdout)
+
+
+def fresh(work: Path) -> Path:
+    """Return an output path that does not exist yet, under a folder that is emptied often."""
+    (work / "outputs").mkdir(parents=True, exist_ok=True)
+    return work / "outputs" / str(time.monotonic_ns())
+
+
+def recording(work: Path, **options: Any) -> Any:
+    """Simulate a recording, unless ``work`` already holds it, and return its ``Simulation``."""
+    from mvsec_bridge.simulator import simulate
+
+    folder = work / hashlib.sha256(repr(sorted(options.items())).encode()).hexdigest()[:12]
+    saved = folder.with_suffix(".pickle")
+    if not saved.exists():
+        saved.write_bytes(pickle.dumps(simulate(folder, **options)))
+        os.sync()  # Otherwise the first timed run waits for these writes.
+    return pickle.loads(saved.read_bytes())
