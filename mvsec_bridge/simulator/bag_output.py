@@ -110,12 +110,10 @@ def _event_messages(
 ) -> Iterator[tuple[int, bytes]]:
     options = truth.options
     if options.encoding != "dvs_msgs":
-        packets = encode.event_packets(events, options.encoding, options.message_ns, ros1)
-        yield from ((stamp_ns + options.message_ns, packet) for stamp_ns, packet in packets)
+        yield from encode.event_packets(events, options.encoding, options.message_ns, ros1)
         return
-    origin_ns = truth.start_ns + options.time_offsets_ns.get(stream, 0)
     first_ns, last_ns = events.t_ns[[0, -1]].tolist()
-    start_ns = first_ns - (first_ns - origin_ns) % options.message_ns
+    start_ns = first_ns - first_ns % options.message_ns
     ends_ns = np.arange(start_ns, last_ns + 1, options.message_ns) + options.message_ns
     first = 0
     for stop in np.searchsorted(events.t_ns, ends_ns).tolist():

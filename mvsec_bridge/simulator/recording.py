@@ -29,7 +29,7 @@ def frame_id(stream: str) -> str:
 def samples(truth: Truth, stream: str) -> Iterator[Timed]:
     """Yield one stream in order, with its time offset. Events come in whole messages."""
     offset_ns = truth.options.time_offsets_ns.get(stream, 0)
-    for sample in _true_samples(truth, stream):
+    for sample in _true_samples(truth, stream, offset_ns):
         yield shifted(sample, offset_ns) if offset_ns else sample
 
 
@@ -42,12 +42,14 @@ def interleaved(truth: Truth, streams: Iterable[str]) -> Iterator[tuple[str, Tim
     return heapq.merge(*map(named, streams), key=lambda pair: span_ns(pair[1])[0])
 
 
-def _true_samples(truth: Truth, stream: str) -> Iterator[Timed]:
+def _true_samples(truth: Truth, stream: str, offset_ns: int) -> Iterator[Timed]:
     kind, sensor = SIMULATED_STREAMS[stream].kind, SIMULATED_STREAMS[stream].sensor
     if kind == "events":
         message_ns = truth.options.message_ns
         stretch_ns = max(_EVENT_STRETCH_NS // message_ns, 1) * message_ns
-        for start_ns in range(truth.start_ns, truth.end_ns, stretch_ns):
+        # Messages begin on multiples of their length, by the sensor's own clock.
+        first_ns = truth.start_ns - (truth.start_ns + offset_ns) % message_ns
+        for start_ns in range(first_ns, truth.end_ns, stretch_ns):
             if events := truth.events(sensor, start_ns, start_ns + stretch_ns):
                 yield events
         return

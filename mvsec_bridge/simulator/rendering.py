@@ -11,8 +11,8 @@ from mvsec_bridge.simulator.scenes import RANGE_M, Scene, Solid, box_span
 
 _TEXELS = 1024
 # One slanted projection paints every surface, so no ray needs to know which face it met.
-# A period of the street moves both axes by whole tiles.
-_TEXELS_PER_M = np.array([[1.0, 1.0, 0.0], [0.5, -0.5, 1.0]]) * _TEXELS / 20
+# A period of the street must move along it by whole tiles.
+_TEXTURE_AXES = np.array([[1.0, 1.0, 0.0], [0.0, -0.7, 1.0]])
 _PROBE_STEP_PX = 10
 # No pixel's ray is farther than this from a probe's, in any lens of the rig.
 _PROBE_GAP_RAD = 0.05
@@ -57,8 +57,9 @@ class Renderer:
     def brightness(self, lens: Lens, T_scene_cam: Array, time_s: float) -> Array:
         """Return float32 grey levels, within 0 and 255."""
         depth_m, _, hits = self._cast(lens, T_scene_cam, time_s)
-        texels = _along(_TEXELS_PER_M @ T_scene_cam[:3, :3], lens)
-        for row, texel in zip(_TEXELS_PER_M, texels, strict=True):
+        axes = _TEXTURE_AXES * (_TEXELS / self._scene.texture_m)
+        texels = _along(axes @ T_scene_cam[:3, :3], lens)
+        for row, texel in zip(axes, texels, strict=True):
             texel *= depth_m
             texel += float(row @ T_scene_cam[:3, 3]) + _TEXELS / 2
             for solid, window, mask in hits:

@@ -1,4 +1,4 @@
-"""The simulated rig. Its lens maths shares nothing with ``geometry``, which it is there to check."""
+"""The simulated rig. Its lens maths shares nothing with ``geometry``, so it can check it."""
 
 from dataclasses import dataclass
 from functools import cached_property

@@ -34,7 +34,7 @@ def box_span(low: Vectors, high: Vectors, origin: Vectors, direction: Vectors) -
 
 @dataclass(frozen=True)
 class Solid:
-    """A box, or with ``round`` the upright cylinder within it. It swings sideways by ``swing_m``."""
+    """A box, or with ``round`` the upright cylinder within it. ``swing_m`` moves it sideways."""
 
     centre_m: Point
     half_size_m: Point
@@ -83,6 +83,7 @@ class Scene:
     low_m: Point
     high_m: Point
     solids: tuple[Solid, ...]
+    texture_m: float
     mapped_height_m: float
 
     @property
@@ -129,7 +130,7 @@ def _post(x_m: float, y_m: float, radius_m: float, height_m: float) -> Solid:
 
 def _room(*solids: Solid) -> Scene:
     pillar = _post(2.6, 0.7, 0.3, 3.2)
-    return Scene(FLIGHT, (-4.0, -3.5, 0.0), (5.0, 3.5, 3.2), (pillar, *solids), 3.19)
+    return Scene(FLIGHT, (-4.0, -3.5, 0.0), (5.0, 3.5, 3.2), (pillar, *solids), 20.0, 3.19)
 
 
 _STREET_SOLIDS = (
@@ -145,5 +146,5 @@ SCENES = {
     "room": _room(),
     "pole": _room(_post(2.0, -0.5, 0.025, 3.2)),
     "moving": _room(Solid((3.6, -0.8, 0.9), (0.25, 0.3, 0.9), swing_m=1.2)),
-    "street": Scene(DRIVE, (-np.inf, -9.0, 0.0), (np.inf, 9.0, np.inf), _STREET_SOLIDS, 12.0),
+    "street": Scene(DRIVE, (-np.inf, -9.0, 0.0), (np.inf, 9.0, np.inf), _STREET_SOLIDS, 40.0, 12.0),
 }
