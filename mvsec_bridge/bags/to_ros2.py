@@ -1,0 +1,87 @@
+"""Several bags, ROS 1 or ROS 2, into one that ``ros2 bag play`` plays."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from mvsec_bridge.bags.reader import open_bags
+from mvsec_bridge.bags.storage import BagTopic, full_name
+from mvsec_bridge.bags.writer import BagWriter
+from mvsec_bridge.errors import InputError, MessageError
+from mvsec_bridge.samples import Loss
+from mvsec_bridge.wire import types
+from mvsec_bridge.wire.transcode import cdr_typestore, to_cdr
+
+_STORAGES = ("sqlite3", "mcap")
+_PROGRESS_STEPS = 200
+
+
+class Written(NamedTuple):
+    messages: int
+    topics: int
+    losses: list[Loss]
+
+
+def to_ros2(
+    inputs: Sequence[Path],
+    output: Path,
+    storage: str = "sqlite3",
+    progress: Callable[[float], None] = lambda fraction: None,
+) -> Written:
+    """Write every whole message, in record order. The result lists what could not be saved."""
+    if storage not in _STORAGES:
+        raise InputError(f"Unknown storage {storage!r}. Give one of {', '.join(_STORAGES)}.")
+    bags = open_bags(inputs)
+    duration_ns = max(1, bags.last_ns - bags.first_ns)
+    failures: Counter[BagTopic] = Counter()
+    problems: dict[BagTopic, str] = {}
+    written = report_ns = 0
+    with BagWriter(output, storage) as writer:
+        targets, losses = _declare(writer, bags.topics)
+        for topic, log_ns, data in bags.messages(targets):
+            if log_ns >= report_ns:
+                progress((log_ns - bags.first_ns) / duration_ns)
+                report_ns = log_ns + duration_ns // _PROGRESS_STEPS
+            try:
+                cdr = to_cdr(topic.type, data, topic.definition) if topic.ros1 else data
+            except MessageError as error:
+                failures[topic] += 1
+                problems.setdefault(topic, str(error))
+                continue
+            writer.write(*targets[topic], log_ns, cdr)
+            written += 1
+    for topic, count in failures.items():
+        detail = f"{topic.name}: left out {count} of its messages; in the first, {problems[topic]}"
+        losses.append(Loss("", "malformed", count, detail))
+    return Written(written, len(set(targets.values())), bags.losses + losses)
+
+
+def _declare(
+    writer: BagWriter, topics: list[BagTopic]
+) -> tuple[dict[BagTopic, tuple[str, str]], list[Loss]]:
+    """Return the name and type that each topic gets, and a loss for each that cannot be had."""
+    targets, losses = {}, []
+    type_by_name: dict[str, str] = {}
+    for topic in sorted(topics, key=lambda topic: -topic.count):
+        name, type_name = full_name(topic.name), types.ros2_type(topic.type)
+        try:
+            definition = _ros2_definition(topic)
+            if type_by_name.setdefault(name, type_name) != type_name:
+                raise MessageError(f"a ROS 2 topic has one type, here {type_by_name[name]}")
+        except MessageError as error:
+            detail = f"{topic.name}: left out its {topic.count} {topic.type} messages: {error}."
+            losses += [Loss("", "unconvertible", topic.count, detail)] if topic.count else []
+            continue
+        writer.add_topic(name, type_name, definition, topic.latched)
+        targets[topic] = name, type_name
+    return targets, losses
+
+
+def _ros2_definition(topic: BagTopic) -> str:
+    name = types.ros2_type(topic.type)
+    if topic.ros1:
+        return cdr_typestore(topic.type, topic.definition).generate_msgdef(name, ros_version=2)[0]
+    if not topic.definition and name in types.typestore(ros1=False).fielddefs:
+        return types.definition(name, ros1=False)
+    return topic.definition

@@ -1,0 +1,156 @@
+"""ROS 1 and ROS 2 bags as a source. Several bags make one recording."""
+
+import logging
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from mvsec_bridge.bags import BagTopic, open_bags
+from mvsec_bridge.bags.merge import Gap
+from mvsec_bridge.errors import SettingsError
+from mvsec_bridge.samples import Batch
+from mvsec_bridge.settings import Settings, ns_to_seconds
+from mvsec_bridge.sources.base import TopicInfo
+from mvsec_bridge.sources.names import names_from_path
+from mvsec_bridge.sources.topics import describe, is_tum_rig, mapping_problem
+from mvsec_bridge.streams import STREAMS
+from mvsec_bridge.sync.association import pair_stamps
+from mvsec_bridge.wire.batches import BatchDecoder, Message
+from mvsec_bridge.wire.types import kind_of
+
+log = logging.getLogger(__name__)
+
+_BATCH_NS = 250_000_000
+_BATCH_BYTES = 4 * 2**20
+_BATCH_MESSAGES = 4096
+# How many of a stream's first messages still matter when reading starts later.
+_LATCHED_MESSAGES = {"tf_static": 10_000} | {
+    name: 1 for name, stream in STREAMS.items() if stream.kind == "camera_info"
+}
+
+
+class BagSource:
+    """The settings' start and end count record time from the first message of any topic."""
+
+    def __init__(self, paths: Sequence[Path], settings: Settings) -> None:
+        self._bags = bags = open_bags(paths)
+        self._settings = settings
+        self.files = bags.files
+        infos = {TopicInfo(t.name, t.type, t.count, t.first_ns, t.last_ns): t for t in bags.topics}
+        if problem := mapping_problem(list(infos), settings):
+            raise SettingsError(f"{paths[0]}: {problem}")
+        if settings.start_ns > bags.last_ns - bags.first_ns:
+            raise SettingsError(
+                f"start ({ns_to_seconds(settings.start_ns)} s) is past the end of {paths[0]} "
+                f"({ns_to_seconds(bags.last_ns - bags.first_ns)} s). Give an earlier start."
+            )
+        self.description = description = describe("bag", list(infos), settings)
+        self._topics = {stream: infos[info] for stream, info in description.streams.items()}
+        names = names_from_path(Path(paths[0]))
+        description.scene, description.trajectory, description.dataset = names
+        if is_tum_rig(description):
+            self._follow_tum(Path(paths[0]).name)
+        self._warn_of_unused_topics()
+
+    def _follow_tum(self, name: str) -> None:
+        from mvsec_bridge.sources.tum import tum_calibration
+
+        description = self.description
+        description.depth_ns_by_image_ns = _DepthPairs(self)
+        # The bags' own CameraInfo holds the driver's defaults, and not TUM's calibration.
+        if "freiburg" in name.lower() or "camera_info_left" not in description.streams:
+            description.calibration = tum_calibration(name)
+
+    def _warn_of_unused_topics(self) -> None:
+        used = {topic.name for topic in self._topics.values()}
+        ignores_events = "" in map(self._settings.topics.get, ("events_left", "events_right"))
+        for topic in self.description.other_topics:
+            if topic.count and topic.name in used:
+                log.warning(
+                    "%s is recorded in two forms, and its %d messages as %s are left out. "
+                    "Convert the bags separately, or join them with to-ros2 first.",
+                    *(topic.name, topic.count, topic.type),
+                )
+            elif topic.count and kind_of(topic.type) == "events" and not ignores_events:
+                log.warning(
+                    "The events on %s are left out. To read them, map that topic to events_left or "
+                    "events_right with --topics.",
+                    topic.name,
+                )
+
+    def read(self, streams: Collection[str]) -> Iterator[Batch]:
+        decoder = BatchDecoder()
+        streams_by_topic: dict[BagTopic, list[str]] = {}
+        earlier = {}
+        for stream, topic in self._topics.items():
+            if stream in streams:
+                decoder.add_stream(stream, topic.name, topic.type, topic.ros1)
+                streams_by_topic.setdefault(topic, []).append(stream)
+                earlier[topic] = _LATCHED_MESSAGES.get(stream, 0)
+        bags, settings = self._bags, self._settings
+        start_ns = bags.first_ns + settings.start_ns
+        end_ns = None if settings.end_ns is None else bags.first_ns + settings.end_ns
+        duration_ns = max(1, min(end_ns or bags.last_ns, bags.last_ns) - start_ns)
+        losses = list(bags.losses)
+        messages: list[Message] = []
+
+        def take_batch(log_ns: int) -> Batch:
+            batch = decoder.decode(messages[:])
+            batch.losses += losses
+            batch.progress = min(max((log_ns - start_ns) / duration_ns, 0.0), 1.0)
+            messages.clear()
+            losses.clear()
+            return batch
+
+        size = until_ns = 0
+        for run in bags.runs(streams_by_topic, start_ns, end_ns, earlier):
+            for log_ns, topic, data in run:
+                is_gap = type(data) is Gap
+                if is_gap or log_ns >= until_ns or size >= _BATCH_BYTES:
+                    if messages:
+                        yield take_batch(log_ns)
+                    size, until_ns = 0, log_ns + _BATCH_NS
+                for stream in streams_by_topic[topic]:
+                    if is_gap:
+                        decoder.skip(stream, data.messages)
+                        losses += [data.loss._replace(stream=stream)] if data.loss else []
+                    else:
+                        messages.append(Message(stream, log_ns, data))
+                        size += len(data) + _BATCH_BYTES // _BATCH_MESSAGES
+        yield take_batch(start_ns + duration_ns)
+
+    def pair_depth(self) -> dict[int, int]:
+        """Pair colour with depth by TUM's rule, over the whole recording."""
+        image, depth = self._topics["image_left"], self._topics["depth_left"]
+        stamps_ns: dict[BagTopic, list[int]] = {image: [], depth: []}
+        for run in self._bags.runs(stamps_ns):
+            for _, topic, data in run:
+                # The stamp follows ROS 1's sequence number, or CDR's prefix: four bytes in each.
+                if type(data) is not Gap:
+                    seconds, nanoseconds = (
+                        int.from_bytes(data[i : i + 4], "little") for i in (4, 8)
+                    )
+                    stamps_ns[topic].append(seconds * 1_000_000_000 + nanoseconds)
+        offsets_ns = self._settings.time_offsets_ns
+        offset_ns = offsets_ns.get("depth_left", 0) - offsets_ns.get("image_left", 0)
+        return pair_stamps(stamps_ns[image], stamps_ns[depth], offset_ns=offset_ns)
+
+
+class _DepthPairs(Mapping[int, int]):
+    """No index holds header stamps, so the pairs take a pass over the bag, on first use."""
+
+    def __init__(self, source: BagSource) -> None:
+        self._source = source
+
+    @cached_property
+    def _pairs(self) -> dict[int, int]:
+        return self._source.pair_depth()
+
+    def __getitem__(self, image_ns: int) -> int:
+        return self._pairs[image_ns]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._pairs)
+
+    def __len__(self) -> int:
+        return len(self._pairs)

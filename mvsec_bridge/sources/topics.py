@@ -1,0 +1,164 @@
+"""Which topic feeds which stream, in a bag or on a live rig."""
+
+import re
+from collections.abc import Iterable
+
+from mvsec_bridge.bags.storage import full_name
+from mvsec_bridge.settings import Settings
+from mvsec_bridge.sources.base import Description, TopicInfo
+from mvsec_bridge.streams import CAMERAS, SIDES, STREAMS
+from mvsec_bridge.wire.types import kind_of
+
+TUM_TOPICS = {"image_left": "/camera/rgb/image_color", "depth_left": "/camera/depth/image"}
+
+# What drivers call a camera's frames, best first.
+_IMAGE_NAMES = ("image_raw", "frame", "image", "image_mono", "image_color")
+_MAX_LISTED = 40
+
+
+def describe(kind: str, topics: list[TopicInfo], settings: Settings) -> Description:
+    """Assign topics by the settings, then by MVSEC's names, then by what is unambiguous."""
+    choice = _Choice(topics, settings)
+    for stream, default in STREAMS.items():
+        choice.take(stream, default.topics)
+    _choose_events(choice)
+    for side in SIDES:
+        _choose_beside_events(choice, side)
+    if not choice.streams.keys() & {"events_left", "image_left"} and all(
+        choice.find(stream, [name]) for stream, name in TUM_TOPICS.items()
+    ):
+        for stream, name in TUM_TOPICS.items():
+            choice.take(stream, [name])
+    for camera in CAMERAS:
+        if image := choice.name(f"image_{camera}"):
+            folder = _folder(re.sub("/compressed$", "", image))
+            choice.take(f"camera_info_{camera}", [f"{folder}/camera_info"])
+    if len(clouds := choice.free("lidar")) == 1:
+        choice.take("lidar", clouds)
+
+    # An ignored stream keeps its topic until here, so that no other stream takes it.
+    streams = {
+        stream: choice.streams[stream]
+        for stream in STREAMS
+        if stream in choice.streams and settings.topics.get(stream) != ""
+    }
+    others = [topic for topic in topics if topic not in streams.values()]
+    description = Description(kind, streams, others)
+    depths = [stream for stream in streams if STREAMS[stream].kind == "depth"]
+    if depths and all(choice.is_mvsec(stream, "depth") for stream in depths):
+        description.depth_source = "ground_truth"
+    description.camera_poses = tuple(name for name in streams if choice.is_mvsec(name, "pose"))
+    if is_tum_rig(description):
+        description.anchor = "image"
+        description.gravity = (0.0, 0.0, -1.0)
+    return description
+
+
+def is_tum_rig(description: Description) -> bool:
+    streams = description.streams
+    return all(
+        stream in streams and full_name(streams[stream].name) == name
+        for stream, name in TUM_TOPICS.items()
+    )
+
+
+def mapping_problem(topics: list[TopicInfo], settings: Settings) -> str | None:
+    """Return one line on the first topic of the settings that cannot feed its stream."""
+    assigned = _Choice(topics, settings).streams
+    by_name = {full_name(topic.name): topic for topic in topics}
+    for stream, name in settings.topics.items():
+        if not name or stream in assigned:
+            continue
+        if name not in by_name:
+            problem = "is not there"
+        elif by_name[name].count == 0:
+            problem = "has no messages"
+        else:
+            problem = f"is of type {by_name[name].type}"
+        existing = sorted(name for name, topic in by_name.items() if topic.count != 0)
+        fitting = [name for name in existing if _fits(stream, by_name[name])]
+        choices = f"give one of {_listed(fitting)}" if fitting else f"set {stream}=none"
+        return (
+            f"topics maps {stream} to {name}, which {problem}; {choices}. "
+            f"The topics are: {_listed(existing) or 'none'}."
+        )
+    return None
+
+
+class _Choice:
+    """The assignment so far. A stream that the settings map gets that topic or none."""
+
+    def __init__(self, topics: list[TopicInfo], settings: Settings) -> None:
+        # Where two types share a name, the one with more messages comes last and wins.
+        ordered = sorted(topics, key=lambda topic: topic.count or 0)
+        self._free = {full_name(topic.name): topic for topic in ordered if topic.count != 0}
+        self._mapped = {stream for stream, name in settings.topics.items() if name}
+        self.streams: dict[str, TopicInfo] = {}
+        for stream, name in settings.topics.items():
+            if name and (topic := self.find(stream, [name])):
+                self.streams[stream] = topic
+        for topic in self.streams.values():
+            self._free.pop(full_name(topic.name), None)
+
+    def find(self, stream: str, names: Iterable[str]) -> TopicInfo | None:
+        for name in names:
+            for candidate in (name, f"{name}/compressed"):
+                if candidate in self._free and _fits(stream, self._free[candidate]):
+                    return self._free[candidate]
+        return None
+
+    def take(self, stream: str, names: Iterable[str]) -> None:
+        is_open = stream not in self.streams and stream not in self._mapped
+        if is_open and (topic := self.find(stream, names)):
+            self.streams[stream] = self._free.pop(full_name(topic.name))
+
+    def free(self, kind: str) -> list[str]:
+        return [name for name, topic in self._free.items() if kind_of(topic.type) == kind]
+
+    def name(self, stream: str) -> str:
+        return full_name(self.streams[stream].name) if stream in self.streams else ""
+
+    def is_mvsec(self, stream: str, kind: str) -> bool:
+        """Say whether a stream is fed by any of MVSEC's own topics of that kind."""
+        return any(self.name(stream) in s.topics for s in STREAMS.values() if s.kind == kind)
+
+
+def _choose_events(choice: _Choice) -> None:
+    # Some drivers publish their triggers in the same type as events.
+    names = [name for name in choice.free("events") if not re.search("/triggers?$", name)]
+    if len(names) == 1 and not choice.streams.keys() & {"events_left", "events_right"}:
+        choice.take("events_left", names)
+        return
+    for side in SIDES:
+        if len(named := [name for name in names if side in _words(name)]) == 1:
+            choice.take(f"events_{side}", named)
+
+
+def _choose_beside_events(choice: _Choice, side: str) -> None:
+    names = [name for other in SIDES if (name := choice.name(f"events_{other}"))]
+    events = choice.name(f"events_{side}")
+    folder = _folder(events)
+    # In a folder that holds both cameras' events, nothing tells whose an image is.
+    if events and list(map(_folder, names)).count(folder) == 1:
+        choice.take(f"image_{side}", [f"{folder}/{name}" for name in _IMAGE_NAMES])
+        choice.take(f"imu_{side}", [f"{folder}/imu", f"{folder}/imu/data"])
+        if _folder(choice.name(f"image_{side}") or events).startswith(folder):
+            choice.take(f"camera_info_{side}", [f"{folder}/camera_info"])
+
+
+def _fits(stream: str, topic: TopicInfo) -> bool:
+    kind = STREAMS[stream].kind
+    return kind_of(topic.type) == ("image" if kind in ("depth", "seg") else kind)
+
+
+def _folder(name: str) -> str:
+    return name.rpartition("/")[0]
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MAX_LISTED} more" if len(names) > _MAX_LISTED else ""
+    return ", ".join(names[:_MAX_LISTED]) + more
