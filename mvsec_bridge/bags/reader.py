@@ -82,7 +82,7 @@ class Bags:
 
         ``earlier`` says how many of a topic's first messages to yield even from before the start.
         """
-        start_ns = self.first_ns if start_ns is None else start_ns
+        start_ns = -(2**63) if start_ns is None else start_ns
         early = Counter(earlier)
         tasks, skipped = _after(self._tasks(topics, end_ns), start_ns, early.copy())
         for run in merged(tasks):

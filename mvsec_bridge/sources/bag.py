@@ -103,7 +103,8 @@ class BagSource:
             return batch
 
         size = until_ns = 0
-        for run in bags.runs(streams_by_topic, start_ns, end_ns, earlier):
+        seek_ns = start_ns if settings.start_ns else None
+        for run in bags.runs(streams_by_topic, seek_ns, end_ns, earlier):
             for log_ns, topic, data in run:
                 is_gap = type(data) is Gap
                 if is_gap or log_ns >= until_ns or size >= _BATCH_BYTES:
