@@ -1,0 +1,27 @@
+"""Columns of numbers, from text or HDF5, to samples."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mvsec_bridge.samples import Array, Events, Imu, Poses, Series
+from mvsec_bridge.streams import STREAMS
+
+
+def make_series(stream: str, t_ns: Array, values: Sequence[Array]) -> tuple[Series, Array | None]:
+    """Return the series, and which rows are sound, or None where all of them are."""
+    kind = STREAMS[stream].kind
+    if kind == "events":
+        return _events(t_ns, *values)
+    if kind == "pose":
+        return Poses(t_ns, np.column_stack(values)), None
+    extras = np.column_stack(values[6:]) if len(values) > 6 else None
+    return Imu(t_ns, np.column_stack(values[:6]), extras), None
+
+
+def _events(t_ns: Array, x: Array, y: Array, p: Array) -> tuple[Events, Array | None]:
+    """Polarity is 1 for ON, and 0 or −1 for OFF."""
+    with np.errstate(invalid="ignore"):
+        events = Events(t_ns, x.astype(np.uint16), y.astype(np.uint16), p == 1)
+    sound = (events.x == x) & (events.y == y) & (events.p | (p == 0) | (p == -1))
+    return events, None if sound.all() else sound
