@@ -42,6 +42,9 @@ class Renderer:
     def __init__(self, scene: Scene, seed: int) -> None:
         self._scene = scene
         self._texture = _mosaic(seed)
+        # Once glibc has freed a block this large, it keeps the memory of smaller ones for reuse.
+        # Otherwise every picture's temporaries are paged in anew.
+        np.empty(24 * 2**20, np.uint8)
 
     def depth(self, lens: Lens, T_scene_cam: Array, time_s: float, mapped_only: bool) -> Array:
         """Return z in metres: NaN out of range and, with ``mapped_only``, overhead."""
@@ -90,7 +93,7 @@ class Renderer:
         hits = []
         with np.errstate(divide="ignore", invalid="ignore"):
             for solid, window in self._windows(origin, direction, time_s):
-                reach = solid.reach(origin, [axis[window] for axis in direction], time_s)
+                reach = solid.reach(origin, [axis[window].copy() for axis in direction], time_s)
                 np.minimum(depth_m[window], reach, out=depth_m[window])
                 hits.append((solid, window, reach))
         return depth_m, direction, [(s, at, reach == depth_m[at]) for s, at, reach in hits]

@@ -4,6 +4,7 @@ A ray is ``origin + reach * direction``. Origins and directions are sequences of
 coordinates, each a number or an array, so one camera centre and a moving lidar share the code.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -105,13 +106,11 @@ class Scene:
 
     def enclosure_reach(self, origin: Vectors, direction: Vectors) -> Array:
         # The nearest wall has the greatest inverse reach, which needs no test of a ray's sign.
-        inverse = np.full_like(direction[0], 1e-4)
+        inverse, of_wall = np.full_like(direction[0], 1e-4), np.empty_like(direction[0])
         for axis in range(3):
-            for wall_m in (self.low_m[axis], self.high_m[axis]):
-                if np.isfinite(wall_m):
-                    np.maximum(
-                        inverse, direction[axis] * (1 / (wall_m - origin[axis])), out=inverse
-                    )
+            for wall_m in filter(math.isfinite, (self.low_m[axis], self.high_m[axis])):
+                np.multiply(direction[axis], 1 / (wall_m - origin[axis]), out=of_wall)
+                np.maximum(inverse, of_wall, out=inverse)
         return np.reciprocal(inverse, out=inverse)
 
     def distance(self, points_m: Array, time_s: float) -> Array:
