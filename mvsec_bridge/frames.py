@@ -45,8 +45,7 @@ class Frame:
 
     @property
     def depth_source(self) -> str | None:
-        has_depth = self._match.clouds or self.plan.depth_streams.get("left") in self.partners
-        return self.plan.depth_source if has_depth else None
+        return self.plan.depth_source if self.depth("left") else None
 
     @property
     def pose(self) -> Array | None:
@@ -101,17 +100,10 @@ class Frame:
         return depth
 
     def _track(self) -> PoseTrack | None:
-        pieces = self._match.poses
-        if not pieces:
+        poses, max_gap_ns = self._match.poses, self.plan.settings.max_pose_gap_ns
+        if not poses:
             return None
-        return self._once(
-            "track",
-            lambda: PoseTrack(
-                np.concatenate([piece.t_ns for piece in pieces]),
-                np.concatenate([piece.values for piece in pieces]),
-                self.plan.settings.max_pose_gap_ns,
-            ),
-        )
+        return self._once("track", lambda: PoseTrack(poses.t_ns, poses.values, max_gap_ns))
 
     def _T_world_view(self, side: str, t_ns: int) -> Array | None:
         track, view = self._track(), self.plan.views[side]

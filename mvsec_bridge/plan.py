@@ -1,4 +1,4 @@
-"""What was decided for a recording before its first row: which streams and cameras make the rows."""
+"""What is decided for a recording before its first row: which streams and cameras make the rows."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,9 +18,9 @@ class Plan:
     calibration: Calibration | None
     views: Mapping[str, View]
     """The camera that the rows describe, for each of ``CAMERAS``."""
-    topics: Mapping[str, str]
-    """The topic of each stream that exists, used or not."""
-    streams: frozenset[str]
+    topics: dict[str, str]
+    """The topic of each stream that exists, used or not. Live, it grows as topics appear."""
+    streams: set[str]
     """The streams to read."""
     anchor: str = "clock"
     """``depth``, ``lidar``, ``image`` or ``clock``."""

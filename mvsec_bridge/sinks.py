@@ -26,7 +26,11 @@ class Sink(Protocol):
         """
 
     def count(self, stream: str, what: str, number: int) -> None:
-        """Note samples that were ``late`` or ``unmatched``, or ``frames`` that were ``incomplete``."""
+        """Add to a count: a stream's ``late`` samples, or ``incomplete`` ones of ``frames``.
+
+        ``unmatched`` counts the frames that found no partner in a stream or, for events, those
+        that reached no frame's published window.
+        """
 
     def loss(self, loss: Loss) -> None: ...
 

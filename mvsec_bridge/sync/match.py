@@ -15,8 +15,8 @@ class Match:
     partners: dict[str, Snapshot] = field(default_factory=dict)
     """The anchor's own sample and each other stream's nearest, by stream."""
     clouds: list[Cloud] = field(default_factory=list)
-    poses: list[Poses] = field(default_factory=list)
-    """The poses around the frame time, in pieces."""
+    poses: Poses | None = None
+    """The poses around the frame time."""
     previous_ns: int | None = None
     """Where the frame's event window starts. The first frame's has no start."""
     events: dict[str, list[Events]] = field(default_factory=dict)

@@ -1,0 +1,28 @@
+"""The scene, trajectory and dataset that a file's name tells."""
+
+import re
+from pathlib import Path
+
+_SUFFIX = re.compile(r"(\.(bag|active|mcap|db3|zstd|hdf5|h5|tgz|tar|gz|zip))+$", re.IGNORECASE)
+_PART = re.compile(r"_(data|gt)$", re.IGNORECASE)
+_MVSEC = re.compile(r"(indoor_flying|outdoor_day|outdoor_night|motorcycle)", re.IGNORECASE)
+_TUM = re.compile(r"rgbd_dataset_(freiburg\d_[a-z]+)", re.IGNORECASE)
+
+
+def split_name(path: Path) -> tuple[str, str]:
+    """Return a recording's name and which part of it the path is: ``data``, ``gt`` or neither."""
+    path = path.parent if path.name == "metadata.yaml" else path
+    stem = _SUFFIX.sub("", path.name or path.resolve().name)
+    part = _PART.search(stem)
+    return (stem[: part.start()], part[1].lower()) if part else (stem, "")
+
+
+def names_from_path(path: Path) -> tuple[str, str, str]:
+    """``indoor_flying1_data.bag`` gives ``indoor_flying``, ``indoor_flying1`` and ``mvsec``."""
+    # A name that is not valid UTF-8 cannot go into Parquet as it is.
+    name = split_name(path)[0].encode(errors="replace").decode()
+    if found := _MVSEC.match(name):
+        return found[1].lower(), name, "mvsec"
+    if found := _TUM.match(name):
+        return found[1], name[found.start(1) :], "tum"
+    return name.rstrip("0123456789_-") or name, name, ""

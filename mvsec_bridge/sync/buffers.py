@@ -1,0 +1,204 @@
+"""What each kind of stream keeps while frames wait for it, and what it gives to a frame."""
+
+from abc import ABC, abstractmethod
+from bisect import bisect_left, bisect_right
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from mvsec_bridge.samples import Array, Events, Image, Poses, Snapshot
+from mvsec_bridge.sync.match import NEAR_NS, Match
+from mvsec_bridge.sync.poses import is_valid
+
+MAX_BUFFER_BYTES = 128 * 2**20
+
+Needed = Callable[[Array, int], Array]
+"""Given a buffer's stamps and how far from a frame they count, tells which must be kept."""
+
+
+class Buffer(ABC):
+    """A frame at T waits until the stream reaches T + ``wait_ns``.
+
+    Samples further than ``reach_ns`` from T cannot change the frame.
+    """
+
+    def __init__(self, wait_ns: int, reach_ns: int) -> None:
+        self.wait_ns, self.reach_ns = wait_ns, reach_ns
+        self.latest_ns: int | None = None
+        self.stalled = False
+
+    def has_passed(self, stamp_ns: int) -> bool:
+        return self.latest_ns is not None and self.latest_ns >= stamp_ns + self.wait_ns
+
+    def note(self, stamps_ns: Array, closed_ns: int | None) -> int:
+        """Advance the stream's time, and count the stamps that could have changed a closed frame."""
+        late = 0
+        if closed_ns is not None:
+            limit_ns = closed_ns + self.reach_ns
+            if self.latest_ns is not None and self.has_passed(closed_ns):
+                limit_ns = min(limit_ns, self.latest_ns - 1)
+            late = int(np.count_nonzero(stamps_ns <= limit_ns))
+        newest_ns = int(stamps_ns.max())
+        self.latest_ns = newest_ns if self.latest_ns is None else max(self.latest_ns, newest_ns)
+        if closed_ns is None or newest_ns > closed_ns:
+            self.stalled = False
+        return late
+
+    @abstractmethod
+    def add(self, sample: Any, closed_ns: int | None) -> int:
+        """Keep a sample, and return how many of its elements came too late."""
+
+    @abstractmethod
+    def fill(self, match: Match) -> bool:
+        """Give a frame its share. Return whether there was any."""
+
+    @abstractmethod
+    def prune(self, needed: Needed) -> int:
+        """Let go of what no frame needs. Return how many events no window will hold."""
+
+
+class Snapshots(Buffer):
+    def __init__(self, wait_ns: int, reach_ns: int) -> None:
+        super().__init__(wait_ns, reach_ns)
+        self._stamps_ns: list[int] = []
+        self._samples: list[Any] = []
+        self._bytes = 0
+
+    @property
+    def is_overfull(self) -> bool:
+        return self._bytes > MAX_BUFFER_BYTES and len(self._samples) > 2
+
+    def add(self, sample: Snapshot, closed_ns: int | None) -> int:
+        at = bisect_right(self._stamps_ns, sample.stamp_ns)
+        self._stamps_ns.insert(at, sample.stamp_ns)
+        self._samples.insert(at, sample)
+        self._bytes += size_bytes(sample)
+        return self.note(np.array([sample.stamp_ns]), closed_ns)
+
+    def prune(self, needed: Needed) -> int:
+        keep = needed(np.array(self._stamps_ns, np.int64), self.reach_ns)
+        for at in np.flatnonzero(~keep)[::-1]:
+            self._drop(at)
+        return 0
+
+    def shed(self) -> None:
+        while self.is_overfull:
+            self._drop(0)
+
+    def _drop(self, at: int) -> None:
+        del self._stamps_ns[at]
+        self._bytes -= size_bytes(self._samples.pop(at))
+
+    def _within(self, centre_ns: int, radius_ns: int) -> list[Any]:
+        first = bisect_left(self._stamps_ns, centre_ns - radius_ns)
+        return self._samples[first : bisect_right(self._stamps_ns, centre_ns + radius_ns)]
+
+
+class Nearest(Snapshots):
+    """The sample nearest the frame, the earlier on a tie."""
+
+    def __init__(self, stream: str, slop_ns: int) -> None:
+        super().__init__(0, slop_ns)
+        self._stream = stream
+
+    def fill(self, match: Match) -> bool:
+        if near := self._within(match.stamp_ns, self.reach_ns):
+            nearest = min(near, key=lambda sample: abs(sample.stamp_ns - match.stamp_ns))
+            match.partners[self._stream] = nearest
+        return bool(near)
+
+
+class Paired(Snapshots):
+    """The sample that a one-to-one association gave the frame."""
+
+    def __init__(self, stream: str, partner_ns_by_frame_ns: Mapping[int, int]) -> None:
+        reach_ns = max((abs(a - b) for a, b in partner_ns_by_frame_ns.items()), default=0)
+        super().__init__(reach_ns, reach_ns)
+        self._stream, self._pairs = stream, partner_ns_by_frame_ns
+
+    def fill(self, match: Match) -> bool:
+        if match.stamp_ns in self._pairs and (same := self._within(self._pairs[match.stamp_ns], 0)):
+            match.partners[self._stream] = same[0]
+        return self._stream in match.partners
+
+
+class Sweeps(Snapshots):
+    """Every sweep within a window on each side of the frame."""
+
+    def __init__(self, window_ns: int) -> None:
+        super().__init__(window_ns, window_ns)
+
+    def fill(self, match: Match) -> bool:
+        match.clouds = self._within(match.stamp_ns, self.reach_ns)
+        return bool(match.clouds)
+
+
+class PosesAround(Buffer):
+    """The poses that enclose a window on each side of the frame, and no others."""
+
+    def __init__(self, window_ns: int, max_gap_ns: int) -> None:
+        super().__init__(window_ns, window_ns + max_gap_ns)
+        self._poses = Poses(np.empty(0, np.int64), np.empty((0, 7)))
+
+    def add(self, sample: Poses, closed_ns: int | None) -> int:
+        if not (sample := sample[is_valid(sample.values)]):
+            return 0
+        t_ns, first = np.unique(np.concatenate([self._poses.t_ns, sample.t_ns]), return_index=True)
+        self._poses = Poses(t_ns, np.concatenate([self._poses.values, sample.values])[first])
+        return self.note(sample.t_ns, closed_ns)
+
+    def fill(self, match: Match) -> bool:
+        at_ns = match.stamp_ns
+        poses = self._poses[np.abs(self._poses.t_ns - at_ns) <= self.reach_ns]
+        first = max(bisect_right(poses.t_ns, at_ns - self.wait_ns) - 1, 0)
+        match.poses = poses[first : bisect_left(poses.t_ns, at_ns + self.wait_ns) + 1]
+        before, after = bisect_right(poses.t_ns, at_ns) - 1, bisect_left(poses.t_ns, at_ns)
+        enclosed = before >= 0 and after < len(poses)
+        return enclosed and poses.t_ns[after] - poses.t_ns[before] <= self.reach_ns - self.wait_ns
+
+    def prune(self, needed: Needed) -> int:
+        self._poses = self._poses[needed(self._poses.t_ns, self.reach_ns)]
+        return 0
+
+
+class EventPackets(Buffer):
+    """The events since the last frame, for publishing. Storage does not depend on this."""
+
+    def __init__(self, side: str) -> None:
+        super().__init__(NEAR_NS, NEAR_NS)
+        self._side = side
+        self._packets: deque[tuple[int, int, Events]] = deque()
+        self._events = 0
+        self._closed_ns: int | None = None
+
+    def add(self, sample: Events, closed_ns: int | None) -> int:
+        first_ns, last_ns = int(sample.t_ns.min()), int(sample.t_ns.max())
+        self.note(np.array([last_ns]), closed_ns)
+        self._packets.append((first_ns, last_ns, sample))
+        self._events += len(sample)
+        missed = closed_ns is not None and first_ns < closed_ns
+        return int(np.count_nonzero(sample.t_ns < closed_ns)) if missed else 0
+
+    def fill(self, match: Match) -> bool:
+        end_ns = match.stamp_ns + NEAR_NS
+        match.events[self._side] = [events for first, _, events in self._packets if first < end_ns]
+        self._closed_ns = match.stamp_ns
+        return True
+
+    def prune(self, needed: Needed) -> int:
+        shed = 0
+        while self._packets:
+            _, last_ns, events = self._packets[0]
+            if self._closed_ns is None or last_ns >= self._closed_ns - NEAR_NS:
+                if self._events * 13 <= MAX_BUFFER_BYTES:
+                    break
+                shed += int(np.count_nonzero(events.t_ns >= (self._closed_ns or 0)))
+            self._events -= len(events)
+            self._packets.popleft()
+        return shed
+
+
+def size_bytes(sample: Snapshot) -> int:
+    return (sample.pixels if isinstance(sample, Image) else sample.points).nbytes
