@@ -1,18 +1,22 @@
 """What ``simulate`` writes, read back with rosbags and h5py."""
 
 from collections import defaultdict
+from decimal import Decimal
 from pathlib import Path
 
+import cv2
 import h5py
 import numpy as np
 import pytest
+import yaml
 from rosbags.highlevel import AnyReader
+from running import cli, error_line
 from scipy.spatial.transform import Rotation
+from simulated import simulated
 
 from mvsec_bridge.errors import SettingsError
 from mvsec_bridge.simulator import Options, simulate
-from running import cli, error_line
-from simulated import simulated
+from mvsec_bridge.wire.batches import BatchDecoder, Message
 
 SHORT = {"seconds": 0.13, "event_rate": 20_000}
 DATA_TOPICS = {
@@ -62,6 +66,11 @@ def event_rows(messages):
 
 def columns(events):
     return np.column_stack([events.t_ns, events.x, events.y, events.p])
+
+
+def last_listed(index):
+    seconds, name = index.read_text().splitlines()[-1].split()
+    return int(Decimal(seconds) * 10**9), index.parent / name
 
 
 def xyz(vector):
@@ -169,6 +178,50 @@ def test_hdf5_holds_the_same_recording_in_mvsecs_layout():
         np.testing.assert_array_equal(gt["davis/right/depth_image_rect"][1], depth)
         assert np.array_equal(np.rint(gt["davis/left/odometry_ts"][:] * 1e6), depth_ns // 1000)
         assert np.abs(gt["davis/left/odometry"][:] - truth.pose(depth_ns)).max() < 1e-12
+
+
+def test_text_holds_the_same_recording():
+    simulation = simulated(**SHORT, format="text")
+    truth, folder = simulation.truth, simulation.data
+    lines = [line.split() for line in (folder / "events_right.txt").read_text().splitlines()]
+    rows = [[int(Decimal(seconds) * 10**9), *map(int, rest)] for seconds, *rest in lines]
+    assert np.array_equal(rows, columns(truth.events("right")))
+    stamp_ns, path = last_listed(folder / "depth_rect.txt")
+    depth = truth.depth(stamp_ns, rectified=True, recorded=True)
+    np.testing.assert_array_equal(np.load(path), depth)
+    assert (folder / "camchain.yaml").read_text() == simulation.camchain.read_text()
+
+
+def test_tum_holds_the_left_camera_and_says_where_down_is():
+    simulation = simulated(**SHORT, format="tum")
+    truth, folder = simulation.truth, simulation.data
+    stamp_ns, path = last_listed(folder / "rgb.txt")
+    assert stamp_ns == truth.stamps("image_left")[-1]
+    assert np.array_equal(cv2.imread(str(path))[..., 1], truth.image(stamp_ns))
+    stamp_ns, path = last_listed(folder / "depth.txt")
+    depth = np.nan_to_num(truth.depth(stamp_ns, recorded=True))
+    assert np.abs(cv2.imread(str(path), cv2.IMREAD_UNCHANGED) / 5000 - depth).max() < 1.1e-4
+    positions = np.loadtxt(folder / "groundtruth.txt")[:, 1:4]
+    np.testing.assert_allclose(positions, truth.pose(truth.stamps("pose"))[:, :3, 3])
+    notes = yaml.safe_load((folder / "recording.yaml").read_text())
+    assert notes["gravity"] == truth.gravity.tolist()
+
+
+@pytest.mark.parametrize("message_ms", [1, 30])
+@pytest.mark.parametrize(("encoding", "format"), [("libcaer_cmp", "mcap"), ("evt3", "ros1")])
+def test_event_packets_decode_to_the_truth(encoding, format, message_ms):
+    options = {"encoding": encoding, "format": format, "message_ms": message_ms}
+    simulation = simulated(**SHORT, streams="events_left", **options)
+    decoder = BatchDecoder()
+    with AnyReader([simulation.data]) as reader:
+        (topic,) = reader.connections
+        decoder.add_stream("events_left", topic.topic, topic.msgtype, format == "ros1")
+        messages = [Message("events_left", log_ns, data) for _, log_ns, data in reader.messages()]
+    (arrival,) = decoder.decode(messages).arrivals
+    assert np.array_equal(columns(arrival.sample), columns(simulation.truth.events("left")))
+    packets = read_bag(simulation.data)[0][topic.topic]
+    assert [packet.seq for packet in packets] == list(range(len(packets)))
+    assert {packet.encoding for packet in packets} == {encoding}
 
 
 def test_the_same_options_write_the_same_bytes(tmp_path):

@@ -11,7 +11,7 @@ import numpy as np
 
 from mvsec_bridge.bags.writer import BagWriter
 from mvsec_bridge.samples import Cloud, Events, Image, Imu, Poses, Timed
-from mvsec_bridge.simulator.options import ALL_STREAMS, GROUPS, Progress
+from mvsec_bridge.simulator.options import ALL_STREAMS, Progress
 from mvsec_bridge.simulator.recording import SIMULATED_STREAMS, frame_id, samples
 from mvsec_bridge.simulator.truth import Truth
 from mvsec_bridge.wire import encode
@@ -39,16 +39,15 @@ Record = tuple[int, BagWriter, str, str, bytes]
 """Arrival time, bag, topic, type and message."""
 
 
-def write_bags(truth: Truth, data: Path | None, gt: Path | None, progress: Progress) -> None:
+def write_bags(truth: Truth, paths: dict[str, Path], progress: Progress) -> None:
     options = truth.options
     with ExitStack() as stack:
         bags = {
-            is_gt: stack.enter_context(BagWriter(path, options.format))
-            for is_gt, path in enumerate((data, gt))
-            if path
+            part: stack.enter_context(BagWriter(path, options.format))
+            for part, path in paths.items()
         }
         streams = [
-            _records(truth, stream, bags[stream in GROUPS["gt"]]) for stream in options.sensors
+            _records(truth, stream, bags[options.part_of(stream)]) for stream in options.sensors
         ]
         for count, record in enumerate(heapq.merge(*streams, key=itemgetter(0))):
             arrival_ns, bag, topic, type_name, message = record

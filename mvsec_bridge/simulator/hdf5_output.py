@@ -8,7 +8,7 @@ import numpy as np
 
 from mvsec_bridge.samples import Array, Cloud, Events, Image, Imu, Poses, Timed, span_ns
 from mvsec_bridge.simulator.lidar import MOST_POINTS
-from mvsec_bridge.simulator.options import GROUPS, Progress
+from mvsec_bridge.simulator.options import Progress
 from mvsec_bridge.simulator.recording import SIMULATED_STREAMS, interleaved
 from mvsec_bridge.simulator.truth import Truth
 from mvsec_bridge.streams import SIDES
@@ -17,23 +17,18 @@ from mvsec_bridge.sync.poses import to_matrices
 _CHUNK_BYTES = 2**16
 
 
-def write_hdf5(truth: Truth, data: Path | None, gt: Path | None, progress: Progress) -> None:
-    streams = [stream for stream in truth.options.sensors if stream != "cust_imu"]
+def write_hdf5(truth: Truth, paths: dict[str, Path], progress: Progress) -> None:
+    options = truth.options
     with ExitStack() as stack:
-        files = {
-            is_gt: stack.enter_context(h5py.File(path, "x"))
-            for is_gt, path in enumerate((data, gt))
-            if path
-        }
+        files = {part: stack.enter_context(h5py.File(path, "x")) for part, path in paths.items()}
         image_stamps = {
-            side: truth.stamps(f"image_{side}")
-            + truth.options.time_offsets_ns.get(f"image_{side}", 0)
+            side: truth.stamps(f"image_{side}") + options.time_offsets_ns.get(f"image_{side}", 0)
             for side in SIDES
-            if {f"image_{side}", f"events_{side}"} <= set(streams)
+            if {f"image_{side}", f"events_{side}"} <= set(options.sensors)
         }
         events_before = {side: np.zeros_like(stamps) for side, stamps in image_stamps.items()}
-        for stream, sample in interleaved(truth, streams):
-            about, file = SIMULATED_STREAMS[stream], files[stream in GROUPS["gt"]]
+        for stream, sample in interleaved(truth):
+            about, file = SIMULATED_STREAMS[stream], files[options.part_of(stream)]
             name = "velodyne/scans" if stream == "lidar" else about.topics[0]
             _append(file, name, _rows(sample), compress=isinstance(sample, Image))
             if isinstance(sample, Image | Cloud):
@@ -44,7 +39,7 @@ def write_hdf5(truth: Truth, data: Path | None, gt: Path | None, progress: Progr
                 events_before[about.sensor] += sample.t_ns.searchsorted(image_stamps[about.sensor])
             progress(span_ns(sample)[0])
         for side, counts in events_before.items():
-            files[False][f"davis/{side}/image_raw_event_inds"] = counts - 1
+            files["data"][f"davis/{side}/image_raw_event_inds"] = counts - 1
 
 
 def _seconds(t_ns: Array) -> Array:

@@ -10,10 +10,12 @@ from mvsec_bridge.errors import SettingsError
 from mvsec_bridge.limits import MAX_SIMULATED_EVENT_RATE, MAX_SIMULATED_SECONDS
 from mvsec_bridge.settings import load_settings, seconds_to_ns
 from mvsec_bridge.simulator.scenes import SCENES
+from mvsec_bridge.sources.layouts import TEXT_FILES, TUM_FILES
 from mvsec_bridge.streams import CAMERAS, SIDES
 
 BAG_FORMATS = ("ros1", "ros1-lz4", "ros1-bz2", "sqlite3", "mcap")
-FORMATS = (*BAG_FORMATS, "hdf5", "text", "tum")
+FOLDER_FORMATS = ("text", "tum")
+FORMATS = (*BAG_FORMATS, "hdf5", *FOLDER_FORMATS)
 ENCODINGS = ("dvs_msgs", "libcaer_cmp", "evt3")
 
 Progress = Callable[[int], None]
@@ -36,6 +38,11 @@ GROUPS = {
     "right": [name for name in ALL_STREAMS if name.endswith("right") and "vi_" not in name],
     "visensor": [name for name in ALL_STREAMS if "_vi" in name or name == "cust_imu"],
     "gt": [*_KINDS["depth"], *_KINDS["blended"], *_KINDS["poses"]],
+}
+_STREAMS_BY_FORMAT = {
+    "hdf5": set(ALL_STREAMS) - {"cust_imu", *GROUPS["camera_info"]},
+    "text": set(TEXT_FILES),
+    "tum": set(TUM_FILES),
 }
 
 
@@ -95,7 +102,9 @@ class Options:
                 f"Give one of {', '.join(BAG_FORMATS)}."
             )
         if not self.sensors:
-            raise SettingsError("No sensor is left to simulate. Check streams and without.")
+            raise SettingsError(
+                f"No sensor is left for format {self.format}. Check streams and without."
+            )
         if absent := sorted(self.time_offsets_ns.keys() - self.sensors):
             raise SettingsError(
                 f"time_offsets names {', '.join(absent)}, which is not simulated. Check streams."
@@ -103,13 +112,19 @@ class Options:
 
     @cached_property
     def included(self) -> list[str]:
+        """The streams asked for, as far as the format has a place for them."""
         chosen = _expand(self.streams) - _expand(self.without)
+        chosen &= _STREAMS_BY_FORMAT.get(self.format, chosen)
         return [stream for stream in ALL_STREAMS if stream in chosen]
 
     @property
     def sensors(self) -> list[str]:
         """The included streams but CameraInfo, which only accompanies images."""
         return [stream for stream in self.included if stream not in GROUPS["camera_info"]]
+
+    def part_of(self, stream: str) -> str:
+        """Return which file holds a stream: ``data`` or ``gt``."""
+        return "gt" if stream in GROUPS["gt"] and self.format not in FOLDER_FORMATS else "data"
 
     @cached_property
     def time_offsets_ns(self) -> Mapping[str, int]:

@@ -1,7 +1,7 @@
 """The samples of a simulated recording, whatever format will hold them."""
 
 import heapq
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -33,13 +33,13 @@ def samples(truth: Truth, stream: str) -> Iterator[Timed]:
         yield shifted(sample, offset_ns) if offset_ns else sample
 
 
-def interleaved(truth: Truth, streams: Iterable[str]) -> Iterator[tuple[str, Timed]]:
-    """Yield several streams together, so that those which share renderings find them cached."""
+def interleaved(truth: Truth) -> Iterator[tuple[str, Timed]]:
+    """Yield all streams together, so that those which share renderings find them cached."""
 
     def named(stream: str) -> Iterator[tuple[str, Timed]]:
         return ((stream, sample) for sample in samples(truth, stream))
 
-    return heapq.merge(*map(named, streams), key=lambda pair: span_ns(pair[1])[0])
+    return heapq.merge(*map(named, truth.options.sensors), key=lambda pair: span_ns(pair[1])[0])
 
 
 def _true_samples(truth: Truth, stream: str, offset_ns: int) -> Iterator[Timed]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from mvsec_bridge.errors import SettingsError
 from mvsec_bridge.simulator.motion import PERIOD_NS
-from mvsec_bridge.simulator.options import BAG_FORMATS, GROUPS, Options, Progress
+from mvsec_bridge.simulator.options import FOLDER_FORMATS, Options, Progress
 from mvsec_bridge.simulator.rig import camchain_text
 from mvsec_bridge.simulator.spool import Spool
 from mvsec_bridge.simulator.truth import START_NS, Truth
@@ -37,13 +37,11 @@ def simulate(
 ) -> Simulation:
     """Write a recording and its camchain into ``output``. ``given`` are fields of ``Options``."""
     options, folder = Options(**given), Path(output)
-    data, gt = _file_names(options)
+    paths = {
+        part: folder / _file_name(options, part) for part in map(options.part_of, options.sensors)
+    }
     simulation = Simulation(
-        folder,
-        folder / data if data else None,
-        folder / gt if gt else None,
-        folder / _CAMCHAIN,
-        Truth(options),
+        folder, paths.get("data"), paths.get("gt"), folder / _CAMCHAIN, Truth(options)
     )
     camchain = camchain_text().encode()
     taken = [path for path in simulation.inputs if path.exists() or path.is_symlink()]
@@ -64,8 +62,7 @@ def simulate(
         repeats = options.duration_ns > PERIOD_NS
         _writer(options.format)(
             Truth(options, Spool(spool).remember) if repeats else Truth(options),
-            Path(staging, data) if data else None,
-            Path(staging, gt) if gt else None,
+            {part: Path(staging, path.name) for part, path in paths.items()},
             lambda t_ns: progress(min(max((t_ns - START_NS) / options.duration_ns, 0), 1)),
         )
         Path(staging, _CAMCHAIN).write_bytes(camchain)
@@ -74,23 +71,23 @@ def simulate(
     return simulation
 
 
-def _file_names(options: Options) -> tuple[str | None, str | None]:
+def _file_name(options: Options, part: str) -> str:
     name = options.name or f"sim_{options.scene}{options.seed + 1}"
-    if options.format in ("text", "tum"):
-        return name, None
-    suffix = _SUFFIXES.get(options.format, "")
-    is_gt = {stream in GROUPS["gt"] for stream in options.sensors}
-    return (
-        f"{name}_data{suffix}" if False in is_gt else None,
-        f"{name}_gt{suffix}" if True in is_gt else None,
-    )
+    if options.format in FOLDER_FORMATS:
+        return name
+    return f"{name}_{part}{_SUFFIXES.get(options.format, '')}"
 
 
-def _writer(format_name: str) -> Callable[[Truth, Path | None, Path | None, Progress], None]:
-    if format_name in BAG_FORMATS:
-        from mvsec_bridge.simulator.bag_output import write_bags
+def _writer(format_name: str) -> Callable[[Truth, dict[str, Path], Progress], None]:
+    """Import only the one writer, since each brings its own heavy library."""
+    if format_name in FOLDER_FORMATS:
+        from mvsec_bridge.simulator.folder_output import write_folder
 
-        return write_bags
-    from mvsec_bridge.simulator.hdf5_output import write_hdf5
+        return write_folder
+    if format_name == "hdf5":
+        from mvsec_bridge.simulator.hdf5_output import write_hdf5
 
-    return write_hdf5
+        return write_hdf5
+    from mvsec_bridge.simulator.bag_output import write_bags
+
+    return write_bags
