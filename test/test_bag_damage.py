@@ -128,6 +128,31 @@ def test_a_scan_finds_the_chunk_after_a_wrecked_header(tmp_path, layout):
     assert losses[0].cause == "corrupt"
 
 
+@pytest.mark.parametrize("layout", ["ros1-lz4", "mcap-zstd"])
+def test_a_huge_chunk_length_is_not_taken_for_the_end_of_the_file(tmp_path, layout):
+    path = write_bag(tmp_path / "bag", layout, MESSAGES)
+    start, _, first_ns, last_ns = chunks(path, layout)[4]
+    patch(path, start - 4, b"\x7f" * 4)
+    drop_index(path)
+    assert read_bag(path)[0] == [m for m in MESSAGES if not first_ns <= m[1] <= last_ns]
+
+
+def test_damage_all_over_is_counted_in_a_bounded_list(tmp_path):
+    messages = make_messages(1000, most_bytes=10)
+    path = write_bag(tmp_path / "bag", "mcap-unchunked", messages)
+    whole = path.read_bytes()
+    for _, _, data in messages[1::4]:
+        patch(path, whole.index(data) - 31, b"\0")
+    found, losses = read_bag(path)
+    assert (len(found), sum(loss.messages for loss in losses), len(losses)) == (750, 250, 100)
+
+
+@pytest.mark.parametrize("layout", ["mcap", "mcap-unchunked"])
+def test_record_times_fit_int64(tmp_path, layout):
+    path = write_bag(tmp_path / "bag", layout, [("/a", 2**64 - 1, b"late")])
+    assert read_bag(path) == ([("/a", 2**63 - 1, b"late")], [])
+
+
 @pytest.mark.parametrize("layout", PLAIN)
 @pytest.mark.parametrize("rubbish", [b"\xff" * 31, bytes(31), b"\x05" + b"\xfe" * 30])
 def test_a_corrupt_record_costs_only_itself(tmp_path, layout, rubbish):

@@ -9,7 +9,7 @@ from io import BytesIO
 from typing import BinaryIO, NamedTuple
 
 from mvsec_bridge.bags.compression import decompress
-from mvsec_bridge.bags.storage import Chunk, Damage, Load, Record, Storage, Tally, Wanted
+from mvsec_bridge.bags.storage import MAX_NS, Chunk, Damage, Load, Record, Storage, Tally, Wanted
 from mvsec_bridge.limits import MAX_BAG_HEADER_BYTES, MAX_CHUNK_BYTES, MAX_CHUNK_MESSAGES
 
 # Small messages come from this buffer. Large ones are read straight from the file, or skipped.
@@ -36,6 +36,8 @@ class ChunkedStorage(Storage):
     def _index(self) -> None:
         # The topic of the message that the last walk broke off in, for the user.
         self._broken_topic = ""
+        # Where the records end. It is the file's size unless a footer shows the file to be whole.
+        self._end = self.size
         with self._open() as file:
             try:
                 self._read_index(file)
@@ -49,8 +51,16 @@ class ChunkedStorage(Storage):
         """Fill ``channels`` and ``chunks`` from the end of the file."""
 
     @abstractmethod
-    def _scan(self, file: BinaryIO) -> None:
-        """Rebuild the index from the start of the file."""
+    def _scan_record(self, file: BinaryIO, position: int) -> int:
+        """Index the record at a position, and return where the next one starts."""
+
+    @abstractmethod
+    def _next_record(self, file: BinaryIO, position: int) -> int:
+        """Return where a scan can go on after damage, or ``_end``."""
+
+    @abstractmethod
+    def _starts_chunk(self, file: BinaryIO, position: int) -> bool:
+        """Say whether a chunk seems to start at a position."""
 
     @abstractmethod
     def _body(self, file: BinaryIO, position: int) -> Body:
@@ -90,7 +100,7 @@ class ChunkedStorage(Storage):
         firsts: dict[int, Chunk] = {}
         lasts: dict[int, Chunk] = {}
         for chunk in self.chunks:
-            if not (chunk.position < self.size and chunk.first_ns <= chunk.last_ns):
+            if not (chunk.position < self.size and chunk.first_ns <= chunk.last_ns <= MAX_NS):
                 raise Damage("the index is corrupt")
             for channel, count in chunk.counts.items():
                 if channel not in self.channels or count > MAX_CHUNK_MESSAGES:
@@ -114,9 +124,27 @@ class ChunkedStorage(Storage):
                 )
                 self.totals.add(channel, first_ns, last_ns, counts.pop(channel, 0))
 
+    def _scan(self, file: BinaryIO) -> None:
+        """Rebuild the index from the start of the file."""
+        position = len(self.MAGIC)
+        while position < self._end:
+            try:
+                position = self._scan_record(file, position)
+            except MALFORMED:
+                following = self._next_record(file, position + 1)
+                if following == self.size:
+                    self._lose_tail(position)
+                else:
+                    self._lose("corrupt", 1, f"is corrupt from byte {position} to {following}")
+                position = following
+        if self._end == self.size and all(loss.cause != "cut_short" for loss in self.losses):
+            self._lose("no_index", 0, "has no usable index, so it may be cut short")
+
     def _scan_chunk(self, file: BinaryIO, position: int, span_ns: range) -> int:
         """Index the chunk at a position, and return where the record after its indexes starts."""
         body = self._body(file, position)
+        if body.cut and self._next_record(file, body.position) < self.size:
+            raise Damage("a chunk's length is wrong")
         tally, end = self._chunk_index(file, body.position + body.length)
         # The indexes spare reading the chunk, if all of them are there and it adds no channel.
         known = tally.channels and tally.channels.keys() <= self.channels.keys()
@@ -133,16 +161,9 @@ class ChunkedStorage(Storage):
         self._add_chunk(tally, position)
         return end
 
-    @abstractmethod
-    def _starts_chunk(self, file: BinaryIO, position: int) -> bool: ...
-
     def _lose_tail(self, position: int) -> None:
         inside = f", in a message of {self._broken_topic}" if self._broken_topic else ""
         self._lose("cut_short", 1, f"is cut short after byte {position}{inside}")
-
-    def _end_scan(self, finished: bool) -> None:
-        if not finished and all(loss.cause != "cut_short" for loss in self.losses):
-            self._lose("no_index", 0, "has no usable index, so it may be cut short")
 
     def prepare(self, chunk: Chunk, wanted: Wanted) -> Load:
         if chunk.length:

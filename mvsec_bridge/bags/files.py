@@ -6,8 +6,10 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
-from mvsec_bridge.bags import mcap, ros1, sqlite
 from mvsec_bridge.bags.compression import ZSTD_MAGIC, decompress_file
+from mvsec_bridge.bags.mcap import McapStorage
+from mvsec_bridge.bags.ros1 import Ros1Storage
+from mvsec_bridge.bags.sqlite import SqliteStorage, whole_page_bytes
 from mvsec_bridge.bags.storage import Damage, Storage, damage_loss
 from mvsec_bridge.errors import InputError
 from mvsec_bridge.samples import Loss
@@ -16,11 +18,7 @@ from mvsec_bridge.yaml_files import parse_yaml, read_text
 _METADATA = "metadata.yaml"
 _METADATA_KEY = "rosbag2_bagfile_information"
 _STORAGE_NAME = re.compile(r"([^.].*?)(?:_(\d+))?\.(?:mcap|db3)(\.zstd)?", re.IGNORECASE)
-_STORAGES: dict[bytes, type[Storage]] = {
-    ros1.MAGIC: ros1.Ros1Storage,
-    mcap.MAGIC: mcap.McapStorage,
-    sqlite.MAGIC: sqlite.SqliteStorage,
-}
+_STORAGES: tuple[type[Storage], ...] = (Ros1Storage, McapStorage, SqliteStorage)
 
 
 def is_bag(path: Path) -> bool:
@@ -32,7 +30,7 @@ def is_bag(path: Path) -> bool:
     if not path.is_file():
         return False
     named = path.suffix.lower() == ".bag" or _STORAGE_NAME.fullmatch(path.name)
-    return bool(named) or _head(path).startswith((ros1.MAGIC, mcap.MAGIC))
+    return bool(named) or _head(path).startswith((Ros1Storage.MAGIC, McapStorage.MAGIC))
 
 
 def find_files(path: Path) -> tuple[list[Path], list[Loss]]:
@@ -100,12 +98,12 @@ def open_storage(name: Path, scratch_file: Callable[[], Path]) -> Storage:
         except Damage as damage:
             problems.append(f"is damaged: {damage}")
     head, size = _head(path), path.stat().st_size
-    if head.startswith(sqlite.MAGIC) and (whole := sqlite.whole_page_bytes(head, size)) < size:
+    if head.startswith(SqliteStorage.MAGIC) and (whole := whole_page_bytes(head, size)) < size:
         path = shutil.copyfile(path, scratch_file())
         os.truncate(path, whole)
         problems.append(f"is cut short after byte {whole}")
-    for magic, storage_type in _STORAGES.items():
-        if head.startswith(magic):
+    for storage_type in _STORAGES:
+        if head.startswith(storage_type.MAGIC):
             storage = storage_type(path, name)
             if not storage.losses:
                 storage.losses = [damage_loss(name, "cut_short", 1, item) for item in problems]

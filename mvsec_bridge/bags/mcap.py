@@ -22,8 +22,6 @@ from mvsec_bridge.bags.storage import (
 from mvsec_bridge.limits import MAX_CHUNK_MESSAGES, MAX_MESSAGE_BYTES
 from mvsec_bridge.wire.types import normal_type
 
-MAGIC = b"\x89MCAP0\r\n"
-
 _FOOTER, _SCHEMA, _CHANNEL, _MESSAGE, _CHUNK, _MESSAGE_INDEX, _CHUNK_INDEX = range(2, 9)
 _STATISTICS = 0x0B
 _KNOWN = range(1, 0x10)
@@ -64,9 +62,10 @@ class _Cursor:
 
 
 class McapStorage(ChunkedStorage):
+    MAGIC = b"\x89MCAP0\r\n"
+
     def _index(self) -> None:
         self._schemas = {0: ("", "")}
-        self._has_footer = False
         super()._index()
 
     def _learn(self, opcode: int, data: bytes) -> None:
@@ -96,10 +95,12 @@ class McapStorage(ChunkedStorage):
         footer = max(0, self.size - _FOOTER_RECORD.size)
         file.seek(footer)
         opcode, _, start, crc, magic = _FOOTER_RECORD.unpack(file.read())
-        self._has_footer = (opcode, magic) == (_FOOTER, MAGIC)
-        if not (self._has_footer and 0 < start < footer):
+        if (opcode, magic) != (_FOOTER, self.MAGIC):
+            raise Damage("there is no footer")
+        self._end = footer
+        if not 0 < start < footer:
             raise Damage("there is no summary")
-        if crc and crc != _crc(file, start, self.size - len(MAGIC) - 4):
+        if crc and crc != _crc(file, start, self.size - len(self.MAGIC) - 4):
             raise Damage("the summary's checksum is wrong")
         file.seek(start)
         total = None
@@ -116,22 +117,7 @@ class McapStorage(ChunkedStorage):
         if total != sum(sum(chunk.counts.values()) for chunk in self.chunks):
             raise Damage("the index does not hold every message")
 
-    def _scan(self, file: BinaryIO) -> None:
-        position = len(MAGIC)
-        end = self.size - _FOOTER_RECORD.size * self._has_footer
-        while position < end:
-            try:
-                position = self._scan_record(file, position, end)
-            except MALFORMED:
-                following = self._next_record(file, position + 1, end)
-                if following == end and not self._has_footer:
-                    self._lose_tail(position)
-                else:
-                    self._lose("corrupt", 1, f"is corrupt from byte {position} to {following}")
-                position = following
-        self._end_scan(finished=self._has_footer)
-
-    def _scan_record(self, file: BinaryIO, position: int, end: int) -> int:
+    def _scan_record(self, file: BinaryIO, position: int) -> int:
         file.seek(position)
         head = file.read(_CHUNK_HEAD.size)
         opcode, length = _RECORD.unpack_from(head)
@@ -142,21 +128,21 @@ class McapStorage(ChunkedStorage):
         if opcode in (_SCHEMA, _CHANNEL, _MESSAGE):
             tally, self._broken_topic = Tally(), ""
             file.seek(position)
-            stretch_end = min(end, max(following, position + STRETCH_BYTES))
+            stretch_end = min(self._end, max(following, position + STRETCH_BYTES))
             following = self._walk(file, stretch_end, {}, [], tally)
             self._add_chunk(tally, position, following - position)
         elif opcode not in _KNOWN and opcode not in _PRIVATE:
             raise Damage("a record is of no known kind")
-        if not position < following <= end:
+        if not position < following <= self._end:
             raise Damage("a record is malformed")
         return following
 
-    def _next_record(self, file: BinaryIO, position: int, end: int) -> int:
+    def _next_record(self, file: BinaryIO, position: int) -> int:
         """Find a chunk after damage, or in a file without chunks a message of about that time."""
         if self.chunks and (last := self.chunks[-1]).length:
             span_ns = range(max(1, last.last_ns - _DAY_NS), last.last_ns + _DAY_NS)
-            return self._resume(file, position, end, span_ns)
-        return search(file, position, end, _CHUNK_SIGNATURE, _is_chunk)
+            return self._resume(file, position, self._end, span_ns)
+        return search(file, position, self._end, _CHUNK_SIGNATURE, _is_chunk)
 
     def _starts_chunk(self, file: BinaryIO, position: int) -> bool:
         file.seek(position)
@@ -170,7 +156,7 @@ class McapStorage(ChunkedStorage):
         codec = text(self._take(file, codec_length))
         (length,) = struct.unpack("<Q", file.read(8))
         present = self.size - file.tell()
-        if length > present and self._has_footer:
+        if length > present and self._end < self.size:
             raise Damage(f"its {length} bytes run past the end of the file")
         return Body(file.tell(), min(length, present), codec, size, crc, cut=length > present)
 

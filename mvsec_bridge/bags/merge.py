@@ -12,6 +12,7 @@ from mvsec_bridge.bags.compression import ZSTD_MAGIC, decompress_message
 from mvsec_bridge.bags.storage import BagTopic, Chunk, Damage, Record, Storage, Wanted, damage_loss
 from mvsec_bridge.limits import MAX_CHUNK_BYTES, MAX_MESSAGE_BYTES
 from mvsec_bridge.samples import Loss
+from mvsec_bridge.settings import ns_to_seconds
 
 _THREADS = min(os.cpu_count() or 1, 8)
 _AHEAD_BYTES = 32 * 2**20
@@ -115,7 +116,8 @@ def _checked(task: Task, run: Callable[[], list[Record]]) -> tuple[list[Record],
     counts = task.counts()
     if len(records) < counts.total():
         for topic, lost in (counts - Counter(map(itemgetter(1), records))).items():
-            what = f"lost {lost} of the messages of {topic.name} at {chunk.position}: {problem}"
+            when = ns_to_seconds(chunk.first_ns)
+            what = f"lost {lost} of the messages of {topic.name} near {when} s: {problem}"
             loss = damage_loss(storage.name, "corrupt", lost, what)
             records.append((chunk.last_ns, topic, Gap(lost, loss)))
     return records, _size(records)

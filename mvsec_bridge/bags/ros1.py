@@ -11,8 +11,6 @@ from mvsec_bridge.bags.storage import BagTopic, Chunk, Damage, Record, Tally, Wa
 from mvsec_bridge.limits import MAX_CHUNK_MESSAGES, MAX_MESSAGE_BYTES
 from mvsec_bridge.wire.types import normal_type
 
-MAGIC = b"#ROSBAG V2.0\n"
-
 _MESSAGE, _BAG_HEADER, _INDEX, _CHUNK, _CHUNK_INFO, _CONNECTION = (
     bytes([op]) for op in range(2, 8)
 )
@@ -54,6 +52,8 @@ class _Fields(dict[bytes, bytes]):
 
 
 class Ros1Storage(ChunkedStorage):
+    MAGIC = b"#ROSBAG V2.0\n"
+
     def _header(self, file: BinaryIO) -> tuple[_Fields, int]:
         """Read a record up to its data. Return its fields, and the length of the data."""
         (length,) = struct.unpack("<I", file.read(4))
@@ -72,7 +72,7 @@ class Ros1Storage(ChunkedStorage):
         self.channels.setdefault(header.number(b"conn"), topic)
 
     def _read_index(self, file: BinaryIO) -> None:
-        file.seek(len(MAGIC))
+        file.seek(len(self.MAGIC))
         bag, padding = self._header(file)
         if not file.tell() + padding <= bag.number(b"index_pos", "<Q") <= self.size:
             raise Damage("there is no index")
@@ -89,19 +89,8 @@ class Ros1Storage(ChunkedStorage):
         if len(self.chunks) != bag.number(b"chunk_count"):
             raise Damage("the index is cut short")
 
-    def _scan(self, file: BinaryIO) -> None:
-        position = len(MAGIC)
-        while position < self.size:
-            try:
-                position = self._scan_record(file, position)
-            except MALFORMED:
-                following = search(file, position + 1, self.size, _CHUNK_SIGNATURE)
-                if following == self.size:
-                    self._lose_tail(position)
-                else:
-                    self._lose("corrupt", 1, f"is corrupt from byte {position} to {following}")
-                position = following
-        self._end_scan(finished=False)
+    def _next_record(self, file: BinaryIO, position: int) -> int:
+        return search(file, position, self.size, _CHUNK_SIGNATURE)
 
     def _scan_record(self, file: BinaryIO, position: int) -> int:
         file.seek(position)
@@ -126,7 +115,7 @@ class Ros1Storage(ChunkedStorage):
         present = self.size - file.tell()
         if codec == "none":
             # A plain chunk states its length twice, so one that cannot be right has a spare.
-            codec, length = "", length if length <= present else size
+            codec, length = "", length if 0 < length <= present else size
         # A recorder leaves the length at zero until the chunk is full.
         cut = not 0 < length <= present
         return Body(file.tell(), present if cut else length, codec, size, cut=cut)

@@ -21,8 +21,6 @@ from mvsec_bridge.bags.storage import (
 from mvsec_bridge.limits import MAX_MESSAGE_BYTES
 from mvsec_bridge.wire.types import normal_type
 
-MAGIC = b"SQLite format 3\0"
-
 _MAX_ID = 2**63 - 1
 _ROW_BYTES = 200  # What a message costs in memory, beyond its data.
 _SINGLE_PROBES = 1000
@@ -31,6 +29,8 @@ _VALID = "typeof(timestamp) = 'integer' AND typeof(data) = 'blob'"
 
 class SqliteStorage(Storage):
     """A chunk is a range of row ids."""
+
+    MAGIC = b"SQLite format 3\0"
 
     @contextmanager
     def _connect(self) -> Iterator[sqlite3.Connection]:
@@ -83,6 +83,8 @@ class SqliteStorage(Storage):
         columns = [column[0] for column in cursor.description]
         for row in cursor:
             channel, name, type_name = row[:3]
+            if not isinstance(channel, int):
+                raise Damage("a topic's id is not a number")
             qos = str(dict(zip(columns, row, strict=True)).get("offered_qos_profiles") or "")
             self.channels[channel] = BagTopic(
                 str(name),

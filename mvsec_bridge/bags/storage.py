@@ -4,12 +4,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from mvsec_bridge.samples import Loss
 
 # Messages that are in no chunk are grouped into stretches of about this size.
 STRETCH_BYTES = 2 * 2**20
+MAX_NS = 2**63 - 1
+
+_MAX_LOSSES = 100
 
 
 class Damage(Exception):
@@ -87,6 +90,8 @@ class Storage(ABC):
     ``name`` is the file as the user knows it, and ``path`` may be an unpacked copy.
     """
 
+    MAGIC: ClassVar[bytes]
+
     def __init__(self, path: Path, name: Path) -> None:
         self.path = path
         self.name = name
@@ -109,13 +114,18 @@ class Storage(ABC):
         if not tally.channels:
             return
         counts = {}
-        for channel, (count, first_ns, last_ns) in tally.channels.items():
+        times_ns: list[int] = []
+        for channel, (count, *span_ns) in tally.channels.items():
+            first_ns, last_ns = (min(max(time_ns, 0), MAX_NS) for time_ns in span_ns)
             self.totals.add(channel, first_ns, last_ns, count)
             counts[channel] = count
-        _, firsts_ns, lasts_ns = zip(*tally.channels.values(), strict=True)
-        self.chunks.append(Chunk(min(firsts_ns), max(lasts_ns), counts, position, length))
+            times_ns += first_ns, last_ns
+        self.chunks.append(Chunk(min(times_ns), max(times_ns), counts, position, length))
 
     def _lose(self, cause: str, messages: int, problem: str) -> None:
+        if len(self.losses) >= _MAX_LOSSES:
+            messages += self.losses.pop().messages
+            problem = f"is damaged in many more places. In the last, it {problem}"
         self.losses.append(damage_loss(self.name, cause, messages, problem))
 
 

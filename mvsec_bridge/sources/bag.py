@@ -53,13 +53,15 @@ class BagSource:
         self._warn_of_unused_topics()
 
     def _follow_tum(self, name: str) -> None:
+        # The folder sources behind this import would slow the start of every other bag.
         from mvsec_bridge.sources.tum import tum_calibration
 
         description = self.description
         description.depth_ns_by_image_ns = _DepthPairs(self)
         # The bags' own CameraInfo holds the driver's defaults, and not TUM's calibration.
-        if "freiburg" in name.lower() or "camera_info_left" not in description.streams:
-            description.calibration = tum_calibration(name)
+        calibration = tum_calibration(name)
+        if "freiburg" in calibration.origin or "camera_info_left" not in description.streams:
+            description.calibration = calibration
 
     def _warn_of_unused_topics(self) -> None:
         used = {topic.name for topic in self._topics.values()}

@@ -1,0 +1,166 @@
+"""Bags as a source of samples."""
+
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from bag_files import START_NS
+
+from mvsec_bridge.bags.writer import BagWriter
+from mvsec_bridge.errors import SettingsError
+from mvsec_bridge.samples import CameraInfo, Events
+from mvsec_bridge.settings import load_settings
+from mvsec_bridge.sources.bag import BagSource
+from mvsec_bridge.wire import encode, types
+
+MS = 1_000_000
+LEFT = "/davis/left"
+
+
+def read(paths, streams=None, **settings):
+    source = BagSource(paths, load_settings(**settings))
+    samples, losses = defaultdict(list), []
+    for batch in source.read(streams or source.description.streams):
+        losses += batch.losses
+        for arrival in batch.arrivals:
+            samples[arrival.stream].append(arrival.sample)
+    return samples, losses
+
+
+def static_transform(ros1):
+    store = types.typestore(ros1)
+    make = {name.rpartition("/")[2]: kind for name, kind in store.types.items()}
+    header = make["Header"](*[0] * ros1, store.types["builtin_interfaces/msg/Time"](1, 0), "body")
+    transform = make["Transform"](make["Vector3"](1, 2, 3), make["Quaternion"](0, 0, 0, 1))
+    message = make["TFMessage"]([make["TransformStamped"](header, "camera", transform)])
+    return (store.serialize_ros1 if ros1 else store.serialize_cdr)(message, types.TF)
+
+
+def write_rig(path, format):
+    """Three seconds of 20 Hz images that hold their own index, and an event each 10 ms."""
+    ros1 = format.startswith("ros1")
+    with BagWriter(path, format) as bag:
+        bag.write("/tf_static", types.TF, START_NS, static_transform(ros1))
+        info = CameraInfo(START_NS, 400, 300, "", np.zeros(4), np.eye(3), np.eye(3), np.eye(3, 4))
+        bag.write(
+            f"{LEFT}/camera_info", types.CAMERA_INFO, START_NS, encode.camera_info(info, ros1)
+        )
+        for step in range(300):
+            t_ns = START_NS + step * 10 * MS
+            x = np.array([step], np.uint16)
+            event = Events(np.array([t_ns]), x, x, np.array([True]), 400, 300)
+            bag.write(f"{LEFT}/events", types.EVENT_ARRAY, t_ns, encode.events(event, 0, "", ros1))
+            if step % 5 == 0:
+                image = encode.image(np.full((300, 400), step // 5, np.uint8), t_ns, "", ros1)
+                bag.write(f"{LEFT}/image_raw", types.IMAGE, t_ns, image)
+    return path
+
+
+@pytest.mark.parametrize("format", ["ros1", "ros1-lz4", "mcap", "sqlite3"])
+def test_a_part_keeps_indexes_and_latched_messages(tmp_path, format):
+    samples, losses = read([write_rig(tmp_path / "rig", format)], start="1.5", end="2.5")
+    assert not losses
+    assert Events.concatenate(samples["events_left"]).x.tolist() == list(range(150, 250))
+    images = samples["image_left"]
+    assert [image.index for image in images] == list(range(30, 50))
+    assert [image.pixels[0, 0] for image in images] == list(range(30, 50))
+    assert samples["tf_static"][0].values.tolist() == [[1, 2, 3, 0, 0, 0, 1]]
+    assert samples["camera_info_left"][0].width == 400
+
+
+def test_a_part_never_touches_the_chunks_outside_it(tmp_path):
+    path = write_rig(tmp_path / "rig", "ros1")
+    data = bytearray(path.read_bytes())
+    data[1_500_000:2_800_000] = bytes(1_300_000)
+    path.write_bytes(data)
+    assert read([path])[1]
+    samples, losses = read([path], start="2")
+    assert not losses
+    assert [image.index for image in samples["image_left"]] == list(range(40, 60))
+
+
+def test_lost_messages_are_counted_by_stream_and_keep_later_indexes(tmp_path):
+    path = write_rig(tmp_path / "rig", "ros1-lz4")
+    parts = path.read_bytes().split(b"\x04\x22\x4d\x18")
+    parts[3] = bytes(len(parts[3]))
+    path.write_bytes(b"\x04\x22\x4d\x18".join(parts))
+    samples, losses = read([path])
+    lost = {loss.stream: loss.messages for loss in losses}
+    assert len(samples["image_left"]) + lost["image_left"] == 60
+    assert sum(map(len, samples["events_left"])) + lost["events_left"] == 300
+    assert all(image.index == image.pixels[0, 0] for image in samples["image_left"])
+    assert all(str(path) in loss.detail and LEFT in loss.detail for loss in losses)
+
+
+def test_batches_are_short_and_each_read_starts_again(tmp_path):
+    path = write_rig(tmp_path / "rig", "mcap") / "rig.mcap"
+    path.write_bytes(path.read_bytes()[:-10])
+    source = BagSource([path], load_settings())
+    for _ in range(2):
+        batches = list(source.read(["events_left"]))
+        assert [len(batch.arrivals[0].sample) for batch in batches] == [25] * 12
+        assert {arrival.stream for batch in batches for arrival in batch.arrivals} == {
+            "events_left"
+        }
+        progress = [batch.progress for batch in batches]
+        assert progress == sorted(progress)
+        assert progress[-1] == 1
+        assert [loss.cause for batch in batches for loss in batch.losses] == ["cut_short"]
+
+
+def test_settings_that_do_not_fit_the_bag(tmp_path):
+    path = write_rig(tmp_path / "rig", "ros1")
+    with pytest.raises(SettingsError, match=r"/dvs/events, which is not there.*/davis/left/events"):
+        read([path], topics="events_left=/dvs/events")
+    with pytest.raises(SettingsError, match=r"start \(4 s\) is past the end.*2\.99 s"):
+        read([path], start="4")
+
+
+def test_events_that_feed_no_stream_are_named(tmp_path, caplog):
+    with BagWriter(tmp_path / "two.bag", "ros1") as bag:
+        for topic in ("/cam0/events", "/cam1/events"):
+            bag.write(topic, types.EVENT_ARRAY, START_NS, b"")
+    BagSource([bag.path], load_settings(topics="events_left=/cam0/events"))
+    (message,) = caplog.messages
+    assert "/cam1/events" in message
+
+
+@pytest.mark.parametrize("format", ["ros1-bz2", "sqlite3"])
+def test_a_tum_bag_pairs_depth_one_to_one_by_header_stamp(tmp_path, format):
+    ros1 = format.startswith("ros1")
+    path = tmp_path / "rgbd_dataset_freiburg2_desk.bag"
+    with BagWriter(path, format) as bag:
+        for topic, pixels, times_ms in [
+            ("/camera/rgb/image_color", np.zeros((4, 4, 3), np.uint8), (1000, 1010)),
+            ("/camera/depth/image", np.ones((4, 4), np.float32), (1009, 1025)),
+        ]:
+            for ms in times_ms:
+                bag.write(topic, types.IMAGE, START_NS, encode.image(pixels, ms * MS, "", ros1))
+    description = BagSource([path], load_settings()).description
+    assert dict(description.depth_ns_by_image_ns) == {1010 * MS: 1009 * MS}
+    assert description.calibration.cameras["left"].K[0, 0] == 520.9
+    assert (description.anchor, description.gravity) == ("image", (0, 0, -1))
+
+
+@pytest.mark.parametrize(
+    ("names", "count", "on", "sum_x"),
+    [
+        (
+            [f"mvsec/indoor_flying1_excerpt_{part}.bag" for part in ("data", "gt")],
+            1795,
+            1327,
+            340904,
+        ),
+        (["davis/davis346.bag"], 117_667, 72_363, 17676033),
+        (["davis/davis346_mcap"], 117_667, 72_363, 17676033),
+        (["event_packet/test_events_2"], 571_266, 211_043, 118469679),
+        (["event_packet/test_events_1.bag"], 343_474, 125_183, None),
+        (["event_packet/test_data_libcaer_rollover"], 334_331, 181_908, 111651612),
+        (["event_packet/test_data_mono_cd"], 100, 50, 34450),
+    ],
+)
+def test_real_bags_give_their_events_without_settings(real_data, names, count, on, sum_x):
+    samples, losses = read([real_data / name for name in names])
+    events = Events.concatenate(samples["events_left"])
+    assert (len(events), events.p.sum(), losses) == (count, on, [])
+    assert sum_x in (None, events.x.sum())
