@@ -42,7 +42,7 @@ _SENSORS = {
 def choose_calibration(
     description: Description, settings: Settings, inputs: Sequence[Path]
 ) -> Calibration | None:
-    """Return the calibration that files give. Without one, CameraInfo topics are the last resort."""
+    """Return the calibration that files give. CameraInfo topics are the last resort."""
     if settings.calibration:
         return load_calibration(settings.calibration)
     if description.calibration is not None:
@@ -225,7 +225,7 @@ class _Planner:
         return None
 
     def _poses(self, calibration: Calibration | None) -> tuple[str | None, str | None]:
-        """Return the stream of the rows' poses and, if TF completes a body's, that body's stream."""
+        """Return the stream of the rows' poses, and that of a body whose poses TF completes."""
         wanted = self.settings.pose_source
         topic = next(
             (s for s in ("pose", "odometry") if s in self.present and wanted in (s, "auto")), None

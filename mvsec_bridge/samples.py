@@ -103,7 +103,7 @@ class Image:
 
 @dataclass(slots=True, eq=False)
 class Cloud:
-    """One sweep. ``points`` is a flat structured array with the message's own fields and padding."""
+    """One sweep. ``points`` is a flat structured array with the message's fields and padding."""
 
     stamp_ns: int
     points: Array

@@ -13,16 +13,15 @@ from pathlib import Path
 from typing import Any
 
 from mvsec_bridge.errors import SettingsError
+from mvsec_bridge.limits import MAX_SECONDS
 from mvsec_bridge.streams import STREAMS
-
-_MAX_SECONDS = 9_000_000_000  # int64 nanoseconds end just past this.
 
 
 def seconds_to_ns(seconds: object) -> int:
     """Convert seconds exactly, by way of their decimal text."""
     try:
         exact = Decimal(str(seconds))
-        if abs(exact) < _MAX_SECONDS:
+        if abs(exact) < MAX_SECONDS:
             return round(exact.scaleb(9))
     except ArithmeticError:
         pass

@@ -22,7 +22,8 @@ def parse_yaml(text: str, name: str) -> Any:
     """Parse YAML with every scalar left as text, so that decimals stay exact."""
     if len(text) > MAX_YAML_BYTES:
         raise InputError(
-            f"{name} is over the YAML limit of {MAX_YAML_BYTES} bytes. Check that it is the right file."
+            f"{name} is over the YAML limit of {MAX_YAML_BYTES} bytes. "
+            "Check that it is the right file."
         )
     try:
         _check_shape(text, name)

@@ -33,7 +33,7 @@ class Buffer(ABC):
         return self.latest_ns is not None and self.latest_ns >= stamp_ns + self.wait_ns
 
     def note(self, stamps_ns: Array, closed_ns: int | None) -> int:
-        """Advance the stream's time, and count the stamps that could have changed a closed frame."""
+        """Advance the stream's time, and count stamps that could have changed a closed frame."""
         late = 0
         if closed_ns is not None:
             limit_ns = closed_ns + self.reach_ns

@@ -33,9 +33,8 @@ class ClockMonitor:
     def _check(self, arrival_ns: int) -> None:
         leads_ns = [self._lead_ns[stream] for stream in STREAMS if stream in self._lead_ns]
         # The largest group that agrees is right, and on a tie the left camera.
-        usual_ns = max(
-            leads_ns, key=lambda a: sum(abs(a - b) <= self._limit_ns // 4 for b in leads_ns)
-        )
+        groups = ([b for b in leads_ns if abs(a - b) <= self._limit_ns // 4] for a in leads_ns)
+        usual_ns = max(max(groups, key=len))
         for stream, lead_ns in self._lead_ns.items():
             strays = self._strays[stream]
             if abs(lead_ns - usual_ns) <= self._limit_ns:

@@ -156,9 +156,10 @@ class Synchroniser:
 
     def _prune(self) -> None:
         for stream, buffer in self._buffers.items():
-            if buffer and buffer.latest_ns is not None:
-                if shed := buffer.prune(partial(self._needed, buffer.latest_ns)):
-                    self._count(stream, "unmatched", shed)
+            if buffer is None or buffer.latest_ns is None:
+                continue
+            if shed := buffer.prune(partial(self._needed, buffer.latest_ns)):
+                self._count(stream, "unmatched", shed)
 
     def _needed(self, latest_ns: int, stamps_ns: Array, reach_ns: int) -> Array:
         """Keep what an open frame reaches, and what an anchor within ``max_lag`` still could."""
