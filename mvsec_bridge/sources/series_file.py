@@ -13,7 +13,6 @@ from mvsec_bridge.errors import InputError
 from mvsec_bridge.limits import MAX_BAD_LINES
 from mvsec_bridge.samples import Array, Events, Loss, Series, Timed
 from mvsec_bridge.sources.base import TopicInfo
-from mvsec_bridge.sources.columns import parse_any, parse_regular
 from mvsec_bridge.sources.folders import Member
 from mvsec_bridge.sources.interleave import Window, run_ahead
 from mvsec_bridge.sources.layouts import columns_of
@@ -124,6 +123,9 @@ class SeriesFile:
         return start + first, data[first : stop or len(data)]
 
     def _block(self, start: int, size: int) -> _Block:
+        # Arrow's compute functions take long to import, and converting a bag needs none.
+        from mvsec_bridge.sources.columns import parse_any, parse_regular
+
         start, text = self._lines(start, size)
         count = len(self._columns.split()) - 1
         if columns := parse_regular(text, count, STREAMS[self.stream].kind == "events"):
