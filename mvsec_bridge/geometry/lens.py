@@ -13,7 +13,8 @@ from mvsec_bridge.samples import Array
 
 _WIDEST_ANGLE_RAD = np.radians(89.0)
 _TABLE_SIZE = 16384
-_TANGENTIAL_STEPS = 12
+_TANGENTIAL_STEPS = 40
+_SETTLED = 1e-8
 _TOLERANCE_PX = 0.01
 
 
@@ -46,9 +47,15 @@ class Lens:
             return x_seen, y_seen
         with np.errstate(all="ignore"):
             x, y = self._undo_gain(x_seen, y_seen)
-            for _ in range(_TANGENTIAL_STEPS if self._has_tangential else 0):
-                dx, dy = self._tangential(x, y)
-                x, y = self._undo_gain(x_seen - dx, y_seen - dy)
+            moving = np.full(x.shape, self._has_tangential)
+            for _ in range(_TANGENTIAL_STEPS):
+                if not moving.any():
+                    break
+                x_last, y_last = x[moving], y[moving]
+                dx, dy = self._tangential(x_last, y_last)
+                x_next, y_next = self._undo_gain(x_seen[moving] - dx, y_seen[moving] - dy)
+                x[moving], y[moving] = x_next, y_next
+                moving[moving.copy()] = abs(x_next - x_last) + abs(y_next - y_last) > _SETTLED
             u_back, v_back = self.pixels(x, y)
             found = (abs(u_back - u) < _TOLERANCE_PX) & (abs(v_back - v) < _TOLERANCE_PX)
         return np.where(found, x, np.nan), np.where(found, y, np.nan)
