@@ -42,13 +42,9 @@ def load_calibration(paths: Sequence[Path] | Path) -> Calibration:
         )
     cameras: dict[str, Camera] = {}
     for name, path in zip(CAMERAS, paths, strict=False):
-        try:
-            text, origin = _read(path)
-            content = parse_yaml(_without_preamble(text), origin)
-        except InputError as error:
-            raise CalibrationError(str(error)) from error
+        text, origin = _read(path)
+        file = _parse(text, origin)
         with located(origin):
-            file = Section(content)
             if not camera_keys(file):
                 cameras[name] = _read_camera_info(file)
             elif len(paths) == 1:
@@ -60,6 +56,15 @@ def load_calibration(paths: Sequence[Path] | Path) -> Calibration:
             f"{paths[0]} has the right camera's projection matrix. Give the files as LEFT,RIGHT."
         )
     return make_calibration(cameras, origin=",".join(map(str, paths)))
+
+
+def parse_camchain(text: str, origin: str) -> Calibration:
+    """Read a camchain that is no file of its own. ``origin`` names it in messages."""
+    file = _parse(text, origin)
+    with located(origin):
+        if not camera_keys(file):
+            raise CalibrationError("It has no cam0. Give a Kalibr camchain.")
+        return read_camchain(file, origin)
 
 
 def find_calibration(inputs: Sequence[Path]) -> Path | None:
@@ -95,10 +100,10 @@ def _read(path: Path) -> tuple[str, str]:
         if not (found := _candidates(path)):
             raise CalibrationError(f"{path} holds no camchain. Give the calibration file itself.")
         path = _choose(found, [])
-    if path.suffix.lower() != ".zip":
-        return read_text(path), str(path)
     try:
-        return _read_zip(path)
+        return _read_zip(path) if path.suffix.lower() == ".zip" else (read_text(path), str(path))
+    except InputError as error:
+        raise CalibrationError(str(error)) from error
     except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise CalibrationError(
             f"Cannot read {path} as a zip: {getattr(error, 'strerror', None) or error!s:.200}. "
@@ -130,6 +135,15 @@ def _read_zip(path: Path) -> tuple[str, str]:
             )
         with io.TextIOWrapper(archive.open(names[0]), "utf-8-sig", "replace") as file:
             return file.read(MAX_YAML_BYTES + 1), f"{path}:{names[0]}"
+
+
+def _parse(text: str, origin: str) -> Section:
+    try:
+        content = parse_yaml(_without_preamble(text), origin)
+    except InputError as error:
+        raise CalibrationError(str(error)) from error
+    with located(origin):
+        return Section(content)
 
 
 def _without_preamble(text: str) -> str:

@@ -39,7 +39,7 @@ class Visibility:
 
         self._to_next_beams = box(ring, firing)
         self._between_beams = box(ring // 2, firing + 1)
-        self._trail = box(_TRAIL_RINGS * ring, firing)
+        self._trail = box(_TRAIL_RINGS * ring, ring)
         self._speck = box(1, 1)
 
     def depth(self, points_m: Array, witnesses: Sequence[slice]) -> Array:
@@ -96,11 +96,12 @@ class Visibility:
         # A trail goes on above and below the witnesses' rings, where nothing can vouch for a point.
         trails = np.zeros(self._shape, np.uint8)
         trails.ravel()[pixels[gone]] = 1
-        trails = cv2.dilate(cv2.erode(trails, self._speck), self._trail)
+        trails = cv2.morphologyEx(trails, cv2.MORPH_CLOSE, self._between_beams)
+        trails = cv2.dilate(cv2.erode(trails, self._between_beams), self._trail)
         nearest *= (trails == 0) | (limit < np.inf)
         return nearest
 
     def _on_outline(self, seen: Array) -> Array:
         """Mark points beside a farther surface: their pixel's centre may lie on either."""
-        farthest = cv2.erode(np.where(seen > 0, seen, np.float32(np.inf)), self._speck)
+        farthest = cv2.erode(np.where(seen > 0, seen, np.float32(1 / _NEAREST_M)), self._speck)
         return seen > farthest * _EDGE
