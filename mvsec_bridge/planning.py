@@ -57,13 +57,22 @@ def make_plan(
     camera_infos: Mapping[str, CameraInfo],
     inputs: Sequence[Path] = (),
     live: bool = False,
-    quiet: bool = False,
+    calibration: Calibration | None = None,
 ) -> Plan:
-    """Make the plan and log its notes. A live recording goes on where a conversion would stop."""
-    plan = _Planner(description, settings, live).plan(camera_infos, inputs)
-    for note in () if quiet else plan.notes:
-        log.info(note)
+    """A live recording goes on where a conversion would stop, and logs its notes at once.
+
+    ``calibration`` is the result of ``choose_calibration``, if the caller already has it.
+    """
+    calibration = calibration or choose_calibration(description, settings, inputs)
+    plan = _Planner(description, settings, live).plan(calibration, camera_infos, inputs)
+    if live:
+        log_notes(plan)
     return plan
+
+
+def log_notes(plan: Plan) -> None:
+    for note in plan.notes:
+        log.info(note)
 
 
 class _Planner:
@@ -72,11 +81,16 @@ class _Planner:
         self.present = description.streams.keys()
         self.notes: list[str] = []
 
-    def plan(self, camera_infos: Mapping[str, CameraInfo], inputs: Sequence[Path]) -> Plan:
+    def plan(
+        self,
+        calibration: Calibration | None,
+        camera_infos: Mapping[str, CameraInfo],
+        inputs: Sequence[Path],
+    ) -> Plan:
         description, settings = self.description, self.settings
         if not self.live:
             self._check_streams(inputs)
-        calibration = self._calibration(camera_infos, inputs)
+        calibration = self._calibration(calibration, camera_infos, inputs)
         views = make_views(calibration, settings.rectify)
         depth_source, depth_streams = self._depth(calibration, views)
         pose_stream, tf_body_stream = self._poses(calibration)
@@ -103,6 +117,11 @@ class _Planner:
                 used.add("lidar")
             if pose_stream == "tf_pose":
                 used |= {"tf", "tf_static"}
+            unused = [s for s in STREAMS if s in streams - used and "camera_info" not in s]
+            if unused:
+                self.notes.append(
+                    f"Not needed for the rows, and stored only with --keep-raw: {', '.join(unused)}."
+                )
             streams &= used
 
         user_offsets_ns = {**description.time_offsets_ns, **settings.time_offsets_ns}
@@ -156,9 +175,11 @@ class _Planner:
             )
 
     def _calibration(
-        self, camera_infos: Mapping[str, CameraInfo], inputs: Sequence[Path]
+        self,
+        calibration: Calibration | None,
+        camera_infos: Mapping[str, CameraInfo],
+        inputs: Sequence[Path],
     ) -> Calibration | None:
-        calibration = choose_calibration(self.description, self.settings, inputs)
         if calibration is None:
             try:
                 calibration = from_camera_infos(dict(camera_infos))

@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Mapping
-from statistics import median
+from statistics import median, median_high
 
 from mvsec_bridge.streams import STREAMS
 
@@ -34,7 +34,7 @@ class ClockMonitor:
         leads_ns = [self._lead_ns[stream] for stream in STREAMS if stream in self._lead_ns]
         # The largest group that agrees is right, and on a tie the left camera.
         groups = ([b for b in leads_ns if abs(a - b) <= self._limit_ns // 4] for a in leads_ns)
-        usual_ns = max(max(groups, key=len))
+        usual_ns = median_high(max(groups, key=len))
         for stream, lead_ns in self._lead_ns.items():
             strays = self._strays[stream]
             if abs(lead_ns - usual_ns) <= self._limit_ns:

@@ -1,0 +1,105 @@
+"""One recording's conversion, which may run in this process, in another, or on a cluster."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mvsec_bridge.conversion.fingerprint import ContentDigest, files_digest, recipe_digest
+from mvsec_bridge.episodes.writer import DatasetWriter
+from mvsec_bridge.errors import InputError
+from mvsec_bridge.pipeline import Pipeline
+from mvsec_bridge.plan import Plan
+from mvsec_bridge.planning import choose_calibration, log_notes, make_plan
+from mvsec_bridge.samples import CameraInfo, Loss
+from mvsec_bridge.settings import Settings
+from mvsec_bridge.sources.base import Source
+from mvsec_bridge.sources.find import Recording
+from mvsec_bridge.streams import STREAMS
+
+
+def plan_for(source: Source, recording: Recording, settings: Settings) -> Plan:
+    description = source.description
+    calibration = choose_calibration(description, settings, recording.paths)
+    camera_infos = {} if calibration else _first_camera_infos(source)
+    return make_plan(description, settings, camera_infos, recording.paths, calibration=calibration)
+
+
+def _first_camera_infos(source: Source) -> dict[str, CameraInfo]:
+    streams = [s for s in source.description.streams if STREAMS[s].kind == "camera_info"]
+    infos: dict[str, CameraInfo] = {}
+    for batch in source.read(streams) if streams else ():
+        for stream, sample, _ in batch.arrivals:
+            if isinstance(sample, CameraInfo):
+                infos.setdefault(STREAMS[stream].sensor, sample)
+        if len(infos) == len(streams):
+            break
+    return infos
+
+
+@dataclass(frozen=True)
+class Task:
+    recording: Recording
+    settings: Settings
+    finished: list[dict[str, Any]] = field(default_factory=list)
+    """The ``source`` of each conversion that the dataset already holds."""
+    salt: str = ""
+    """Makes the fingerprint unique, for a recording that is to be stored again."""
+
+    def check(self) -> str | None:
+        """Return the fingerprint under which the dataset holds the recording, if it does."""
+        return self._find_twin(*self._open())
+
+    def run(
+        self, folder: Path, first_id: int, progress: Callable[[float], None] | None = None
+    ) -> str | None:
+        """Write the episodes to a staging folder, or return what ``check`` would."""
+        source, plan, record = self._open()
+        if twin := self._find_twin(source, plan, record):
+            return twin
+        log_notes(plan)
+        writer = DatasetWriter(folder, record, live=False, first_id=first_id)
+        try:
+            pipeline, content = Pipeline(plan, [writer.open]), ContentDigest()
+            losses: list[Loss] = []
+            for batch in source.read(plan.streams):
+                content.add(batch)
+                losses = losses or batch.losses
+                pipeline.feed(batch)
+                writer.tick()
+                if progress:
+                    progress(batch.progress)
+            pipeline.close()
+            manifests = writer.close()
+        finally:
+            writer.abandon()
+        if not manifests:
+            remedy = losses[0].detail if losses else "Check --start, --end and --topics."
+            raise InputError(f"{self.recording} gave no sample. {remedy}")
+        record["content"] = content.hexdigest()
+        record["fingerprint"] = record["recipe"] + record["content"] + self.salt
+        for manifest in manifests:
+            manifest.source = record
+            manifest.save(folder)
+        return None
+
+    def _open(self) -> tuple[Source, Plan, dict[str, Any]]:
+        source = self.recording.open(self.settings)
+        plan = plan_for(source, self.recording, self.settings)
+        record = {
+            "kind": source.description.kind,
+            "files": [path.resolve().name for path in self.recording.paths],
+            "recipe": recipe_digest(plan, source.description),
+            "file_state": files_digest(source.files, self.recording.episode_id),
+        }
+        return source, plan, record
+
+    def _find_twin(self, source: Source, plan: Plan, record: dict[str, Any]) -> str | None:
+        alike = [known for known in self.finished if known.get("recipe") == record["recipe"]]
+        twins = [known for known in alike if known.get("file_state") == record["file_state"]]
+        if alike and not twins:
+            content = ContentDigest()
+            for batch in source.read(plan.streams):
+                content.add(batch)
+            twins = [known for known in alike if known.get("content") == content.hexdigest()]
+        return twins[0]["fingerprint"] if twins else None

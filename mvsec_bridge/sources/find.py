@@ -1,0 +1,147 @@
+"""From the paths that a user gives to recordings, and from a recording to its source."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from mvsec_bridge.bags import is_bag
+from mvsec_bridge.episodes.layout import episode_ids
+from mvsec_bridge.episodes.reader import is_dataset
+from mvsec_bridge.errors import InputError
+from mvsec_bridge.settings import Settings
+from mvsec_bridge.sources.bag import BagSource
+from mvsec_bridge.sources.base import Source
+from mvsec_bridge.sources.hdf5 import Hdf5Source, is_hdf5
+from mvsec_bridge.sources.names import split_name
+from mvsec_bridge.sources.text import TextSource, is_text
+from mvsec_bridge.sources.tum import TumSource, is_tum
+
+_KINDS = {"dataset": is_dataset, "bag": is_bag, "hdf5": is_hdf5, "tum": is_tum, "text": is_text}
+_SOURCES = {"bag": BagSource, "hdf5": Hdf5Source, "tum": TumSource, "text": TextSource}
+_ADVICE = "Give a ROS bag, an MVSEC HDF5 file, a TUM or text folder, or a recorded dataset."
+_MAX_FOLDER_DEPTH = 4
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Files that are read as one. ``problem`` says why they cannot be, if that is already known."""
+
+    paths: tuple[Path, ...]
+    kind: str
+    episode_id: int | None = None
+    problem: str = ""
+
+    def __str__(self) -> str:
+        episode = "" if self.episode_id is None else f", episode {self.episode_id}"
+        return " + ".join(map(str, self.paths)) + episode
+
+    def open(self, settings: Settings) -> Source:
+        if self.problem:
+            raise InputError(self.problem)
+        if self.episode_id is not None:
+            from mvsec_bridge.sources.recorded import RecordedSource
+
+            return RecordedSource(list(self.paths), settings, self.episode_id)
+        source: Source = _SOURCES[self.kind](list(self.paths), settings)
+        return source
+
+
+def find_recordings(inputs: Sequence[Path], merge: bool = False) -> list[Recording]:
+    """List the recordings in input order, and those of a folder in the order of their names."""
+    found: dict[Path, Recording] = {}
+    for path in inputs:
+        for recording in _look_at(path):
+            found.setdefault(recording.paths[0].resolve(), recording)
+    if merge and len(found) > 1:
+        return [_joined(list(found.values()))]
+    recordings: list[Recording] = []
+    for parts in _pair(list(found.values())):
+        recording = _joined(parts)
+        if recording.kind != "dataset":
+            recordings.append(recording)
+        elif ids := episode_ids(recording.paths[0]):
+            recordings += [Recording(recording.paths, "dataset", id_) for id_ in ids]
+        else:
+            recordings.append(_bad(recording.paths[0], "holds no episode. Record one first."))
+    return recordings
+
+
+def _bad(path: Path, problem: str) -> Recording:
+    return Recording((path,), "", problem=f"{path} {problem}")
+
+
+def _kind_of(path: Path) -> str | None:
+    return next((kind for kind, is_kind in _KINDS.items() if is_kind(path)), None)
+
+
+def _look_at(path: Path) -> list[Recording]:
+    if not path.exists():
+        return [_bad(path, "does not exist. Check the path.")]
+    path = path.parent if path.name == "metadata.yaml" else path
+    try:
+        if kind := _kind_of(path):
+            return [Recording((path,), kind)]
+        if path.is_dir():
+            return list(_search(path, 1)) or [_bad(path, f"holds no recording. {_ADVICE}")]
+    except InputError as error:
+        return [Recording((path,), "", problem=str(error))]
+    return [_bad(path, f"is not a recording. {_ADVICE}")]
+
+
+def _search(folder: Path, depth: int) -> Iterator[Recording]:
+    """Datasets are passed over, because the output may lie among the inputs."""
+    for path in sorted(folder.iterdir(), key=_natural_order):
+        if path.name.startswith((".", "__MACOSX")):
+            continue
+        try:
+            kind = _kind_of(path)
+        except InputError as error:
+            yield Recording((path,), "", problem=str(error))
+            continue
+        if kind and kind != "dataset":
+            yield Recording((path,), kind)
+        elif not kind and path.is_dir() and depth < _MAX_FOLDER_DEPTH:
+            yield from _search(path, depth + 1)
+
+
+def _natural_order(path: Path) -> list[str | int]:
+    parts = re.split(r"([0-9]+)", path.name.lower())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def _pair(recordings: list[Recording]) -> list[list[Recording]]:
+    """Join each ``X_data`` with the ``X_gt`` of its own folder, or else with the only other one."""
+    halves: dict[tuple[str, str], list[Recording]] = {}
+    for recording in recordings:
+        name, part = split_name(recording.paths[0])
+        if part and recording.kind in ("bag", "hdf5"):
+            halves.setdefault((name.lower(), recording.kind), []).append(recording)
+    pairs: dict[Recording, list[Recording]] = {}
+    for group in halves.values():
+        data = [half for half in group if split_name(half.paths[0])[1] == "data"]
+        truths = [half for half in group if half not in data]
+        for half in data:
+            folder = half.paths[0].resolve().parent
+            fits = [
+                gt for gt in truths if len(group) == 2 or gt.paths[0].resolve().parent == folder
+            ]
+            if fits:
+                truths.remove(fits[0])
+                pairs[half] = pairs[fits[0]] = [half, fits[0]]
+    groups = (pairs.get(recording, [recording]) for recording in recordings)
+    return list({group[0]: group for group in groups}.values())
+
+
+def _joined(parts: list[Recording]) -> Recording:
+    if len(parts) == 1:
+        return parts[0]
+    paths = tuple(path for part in parts for path in part.paths)
+    kinds = {part.kind for part in parts}
+    problem = next((part.problem for part in parts if part.problem), "")
+    if not problem and kinds not in ({"bag"}, {"hdf5"}):
+        problem = (
+            f"Cannot merge {', '.join(map(str, paths))}: only bags merge with bags, and HDF5 with "
+            "HDF5. Leave out --merge."
+        )
+    return Recording(paths, "" if problem else parts[0].kind, problem=problem)
