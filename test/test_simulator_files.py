@@ -180,6 +180,15 @@ def test_hdf5_holds_the_same_recording_in_mvsecs_layout():
         assert np.abs(gt["davis/left/odometry"][:] - truth.pose(depth_ns)).max() < 1e-12
 
 
+def test_hdf5_repeats_the_pictures_of_a_period():
+    simulation = simulated(seconds=4.2, format="hdf5", streams="depth_rect_left")
+    truth = simulation.truth
+    with h5py.File(simulation.gt) as gt:
+        stored = gt["davis/left/depth_image_rect"][79:]
+    for depth, stamp_ns in zip(stored, truth.stamps("depth_rect_left")[79:], strict=True):
+        np.testing.assert_array_equal(depth, truth.depth(stamp_ns, rectified=True, recorded=True))
+
+
 def test_text_holds_the_same_recording():
     simulation = simulated(**SHORT, format="text")
     truth, folder = simulation.truth, simulation.data

@@ -10,7 +10,7 @@ from mvsec_bridge.samples import Array, Cloud, Events, Image, Imu, Poses, Timed,
 from mvsec_bridge.simulator.lidar import MOST_POINTS
 from mvsec_bridge.simulator.options import Progress
 from mvsec_bridge.simulator.recording import SIMULATED_STREAMS, interleaved
-from mvsec_bridge.simulator.truth import Truth
+from mvsec_bridge.simulator.truth import Truth, samples_a_period
 from mvsec_bridge.streams import SIDES
 from mvsec_bridge.sync.poses import to_matrices
 
@@ -30,7 +30,10 @@ def write_hdf5(truth: Truth, paths: dict[str, Path], progress: Progress) -> None
         for stream, sample in interleaved(truth):
             about, file = SIMULATED_STREAMS[stream], files[options.part_of(stream)]
             name = "velodyne/scans" if stream == "lidar" else about.topics[0]
-            _append(file, name, _rows(sample), compress=isinstance(sample, Image))
+            if isinstance(sample, Image) and sample.index >= (a_period := samples_a_period(stream)):
+                _repeat_chunk(file[name], sample.index - a_period)
+            else:
+                _append(file, name, _rows(sample), compress=isinstance(sample, Image))
             if isinstance(sample, Image | Cloud):
                 _append(file, f"{name}_ts", _seconds(np.array([sample.stamp_ns])))
             elif not isinstance(sample, Events):
@@ -61,6 +64,14 @@ def _rows(sample: Timed) -> Array:
             for column, field in enumerate(("x", "y", "z", "intensity")):
                 scan[0, : len(sample.points), column] = sample.points[field]
             return scan
+
+
+def _repeat_chunk(table: h5py.Dataset, row: int) -> None:
+    """Append an earlier picture without compressing it again."""
+    corner = (0,) * (table.ndim - 1)
+    filter_mask, chunk = table.id.read_direct_chunk((row, *corner))
+    table.resize(len(table) + 1, axis=0)
+    table.id.write_direct_chunk((len(table) - 1, *corner), chunk, filter_mask)
 
 
 def _append(file: h5py.File, name: str, rows: Array, compress: bool = False) -> None:

@@ -197,6 +197,10 @@ class Truth:
         return self.remember(("events", side, step), draw)
 
 
+def samples_a_period(stream: str) -> int:
+    return PERIOD_NS // _CLOCKS_NS[stream][1]
+
+
 def phase_ns(t_ns: int) -> int:
     return (int(t_ns) - START_NS) % PERIOD_NS
 
