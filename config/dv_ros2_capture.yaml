@@ -1,0 +1,10 @@
+# For both cameras of dv_stereo.launch.py, which sets their names and who syncs whom.
+/**:
+  ros__parameters:
+    time_increment: 1000  # microseconds of events in a message
+    events: true
+    frames: true
+    imu: true
+    triggers: false
+    noise_filtering: false
+    transform_imu_to_camera_frame: false

@@ -1,0 +1,22 @@
+"""``mvsec-bridge play``."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mvsec_bridge.nodes.arguments import PLAYER
+
+
+def command(
+    bags: Annotated[list[Path], typer.Argument(help="ROS 1 or ROS 2 bags of one recording.")],
+    rate: Annotated[float, typer.Option(help=PLAYER["rate"])] = 1.0,
+    loop: Annotated[bool, typer.Option("--loop", help=PLAYER["loop"])] = False,
+    repeat: Annotated[int, typer.Option(help=PLAYER["repeat"])] = 1,
+    clock: Annotated[bool, typer.Option("--clock", help=PLAYER["clock"])] = False,
+    wait_for: Annotated[str, typer.Option(help=PLAYER["wait_for"])] = "subscriber",
+) -> None:
+    """Play bags onto ROS 2 topics. The recorder gets every message, however slow it is."""
+    from mvsec_bridge.nodes.player import play
+
+    play(bag=bags, rate=rate, loop=loop, repeat=repeat, clock=clock, wait_for=wait_for)

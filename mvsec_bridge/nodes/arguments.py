@@ -1,0 +1,59 @@
+"""What each node takes, as a ROS parameter, a launch argument or a flag. Nothing here imports ROS."""
+
+import math
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from mvsec_bridge.errors import SettingsError
+from mvsec_bridge.settings import OPTIONS
+
+NAMESPACE = "mvsec_bridge"
+WAIT_FOR = ("subscriber", "recorder", "nobody")
+
+SETTINGS = {
+    "config": "A YAML file of settings. Those given by name win over it.",
+    **{name: option.help for name, option in OPTIONS.items() if option.scope != "files"},
+}
+BRIDGE = {"bag": "The bags that are played, as A,B. The node exits at their end."}
+RECORDER = {"output": "The dataset to write or add to. By default, a new dated folder.", **BRIDGE}
+PLAYER = {
+    "bag": "Bags to play as one recording, as A,B.",
+    "rate": "Speed, as a multiple of real time. 0 is as fast as the recorder takes it.",
+    "loop": "Play again and again.",
+    "repeat": "Play this many times.",
+    "clock": "Publish the bag's time on /clock.",
+    "wait_for": "Before the first message, wait for a subscriber, a recorder (or bridge) or nobody.",
+}
+RIG_TF = {
+    "lidar_frame": "The frame_id of the lidar's clouds. By default, velodyne.",
+    "bag": "Bags, as A,B, beside which to look for the calibration.",
+}
+
+
+def paths(value: Any) -> tuple[Path, ...]:
+    """Read a list of paths, or text with commas between them."""
+    return tuple(OPTIONS["calibration"].parse(value)) if value else ()
+
+
+def flag(given: Mapping[str, Any], name: str) -> bool:
+    try:
+        return bool(OPTIONS["rectify"].parse(given.get(name) or False))
+    except ValueError as error:
+        raise SettingsError(f"Cannot use {given[name]!r} for {name}: {error}.") from error
+
+
+def number(given: Mapping[str, Any], name: str, default: float, least: float) -> float:
+    value = given.get(name)
+    try:
+        parsed = default if value in (None, "") else float(str(value))
+    except ValueError:
+        parsed = math.nan
+    if not least <= parsed < math.inf:
+        raise SettingsError(f"Cannot use {value!r} for {name}: give a number from {least:g} up.")
+    return parsed
+
+
+def output_folder(value: Any) -> Path:
+    return Path(str(value or f"recording_{datetime.now():%Y-%m-%d_%H-%M-%S}")).expanduser()

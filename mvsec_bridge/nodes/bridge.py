@@ -1,0 +1,27 @@
+"""The ``bridge`` node: the recorder's outputs, without writing anything."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mvsec_bridge.nodes import arguments
+from mvsec_bridge.nodes.process import Stop, ros_node, run_executable, take_parameters
+from mvsec_bridge.settings import load_settings
+
+
+def bridge(ros_args: Sequence[str]) -> None:
+    stop = Stop()
+    with ros_node("bridge", ros_args) as node:
+        from mvsec_bridge.nodes.live import Live
+
+        given = take_parameters(node, arguments.BRIDGE | arguments.SETTINGS, {})
+        bags = arguments.paths(given.pop("bag", None))
+        settings = replace(load_settings(**given), keep_raw=False)
+        Live(node, settings, None, bags).run(stop, "The bridge is ready.")
+
+
+def main() -> None:
+    run_executable(bridge)
+
+
+if __name__ == "__main__":
+    main()

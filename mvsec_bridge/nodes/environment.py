@@ -1,0 +1,69 @@
+"""Environment variables for ROS 2 processes. Nothing here imports ROS."""
+
+import os
+import random
+import socket
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from mvsec_bridge.errors import BridgeError, MissingExtraError
+
+PROFILE = Path(__file__).with_name("fastdds.xml")
+_OWN_PROFILE_VARIABLES = (
+    "FASTDDS_DEFAULT_PROFILES_FILE",
+    "FASTRTPS_DEFAULT_PROFILES_FILE",
+    "FASTDDS_BUILTIN_TRANSPORTS",
+)
+_OWN_PROFILE_FILES = ("DEFAULT_FASTDDS_PROFILES.xml", "DEFAULT_FASTRTPS_PROFILES.xml")
+# Higher domains put their ports among Linux's ephemeral ones, and lower ones are often in use.
+_PRIVATE_DOMAINS = range(20, 100)
+
+
+def require_ros(feature: str) -> None:
+    if find_spec("rclpy") is None:
+        raise MissingExtraError(f"Without a sourced ROS 2, {feature}", "ros")
+
+
+def ros_prefixes() -> list[Path]:
+    """Return where ROS 2 packages are installed: sourced workspaces, then the wheels' prefix."""
+    sourced = os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep)
+    return [Path(prefix) for prefix in (*sourced, sys.prefix) if prefix]
+
+
+def profile_environment() -> dict[str, str]:
+    """Return the variable that selects our Fast DDS profile, or none if the user has their own."""
+    if any(map(os.environ.get, _OWN_PROFILE_VARIABLES)) or any(
+        map(os.path.exists, _OWN_PROFILE_FILES)
+    ):
+        return {}
+    # Fast DDS 3 renamed its library and the variable. Setting both variables prints errors.
+    renamed = any(any(prefix.glob("lib/libfastdds.so*")) for prefix in ros_prefixes())
+    return {f"{'FASTDDS' if renamed else 'FASTRTPS'}_DEFAULT_PROFILES_FILE": str(PROFILE)}
+
+
+def private_environment() -> dict[str, str]:
+    """Return variables that keep processes on loopback, in a domain that is not in use."""
+    domains = random.SystemRandom().sample(_PRIVATE_DOMAINS, len(_PRIVATE_DOMAINS))
+    domain = next(filter(_is_unused, domains), None)
+    if domain is None:
+        raise BridgeError("ROS domains 20 to 99 are all in use. Stop some nodes and try again.")
+    variables = {
+        "ROS_DOMAIN_ID": str(domain),
+        "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
+        "ROS_STATIC_PEERS": "",
+        "ROS_DISCOVERY_SERVER": "",
+    }
+    if os.environ.get("ROS_DISTRO") == "humble":
+        variables["ROS_LOCALHOST_ONLY"] = "1"
+    return variables
+
+
+def _is_unused(domain: int) -> bool:
+    """Try the port that RTPS gives to a domain's first participant."""
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
+        try:
+            probe.bind(("127.0.0.1", 7410 + 250 * domain))
+        except OSError:
+            return False
+    return True

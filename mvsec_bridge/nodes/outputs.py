@@ -1,0 +1,185 @@
+"""Publishes frames, on a thread of its own so that no subscriber can hold up a recording."""
+
+import logging
+import queue
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mvsec_bridge.errors import BridgeError
+from mvsec_bridge.frames import Frame
+from mvsec_bridge.geometry.drawing import colour_depth, draw_events
+from mvsec_bridge.nodes import frame_ids, message_packages
+from mvsec_bridge.nodes.quiet_sink import QuietSink
+from mvsec_bridge.plan import Plan
+from mvsec_bridge.samples import Cloud, Events, Poses, Sample
+from mvsec_bridge.sinks import Gravity, Sink
+from mvsec_bridge.streams import SIDES
+from mvsec_bridge.sync.poses import from_matrices
+from mvsec_bridge.wire import encode, types
+
+log = logging.getLogger(__name__)
+
+# The frames of the first 2 s come at once.
+_DEPTH = 100
+_CLOSE_S = 1.0
+_RECTIFIED_EVENT = np.dtype(
+    [("x", "<f4"), ("y", "<f4"), ("sec", "<i4"), ("nanosec", "<u4"), ("polarity", "u1")], align=True
+)
+
+
+class _Messages:
+    """One frame's messages for one side. A part that the frame lacks gives None."""
+
+    def __init__(self, frame: Frame, side: str, run: "_Run") -> None:
+        self._frame, self._side, self._run = frame, side, run
+        self._view = frame.plan.views[side]
+        self._header = frame.stamp_ns, frame_ids.optical_frame(side, self._view.rectified)
+        camera = self._view.camera
+        self._size = (camera.width, camera.height) if camera else run.sizes.get(side, (0, 0))
+        self._has_events = f"events_{side}" in frame.plan.topics
+
+    def pose(self) -> bytes | None:
+        if self._frame.pose is None:
+            return None
+        values = from_matrices(self._frame.pose[None])[0]
+        return encode.pose(self._frame.stamp_ns, values, self._run.world)
+
+    def depth_image_rect(self) -> bytes | None:
+        depth = self._frame.depth(self._side)
+        return None if depth is None else encode.image(depth.pixels, *self._header)
+
+    def image_rect(self) -> bytes | None:
+        image = self._frame.image(self._side)
+        return None if image is None else encode.image(image.pixels, *self._header)
+
+    def camera_info(self) -> bytes:
+        width, height = self._size
+        info = self._view.camera_info(*self._header)
+        return encode.camera_info(replace(info, width=width, height=height))
+
+    def events(self) -> bytes | None:
+        if not self._has_events:
+            return None
+        width, height = self._size
+        window = replace(self._frame.events(self._side), width=width, height=height)
+        return encode.events(
+            window, self._frame.stamp_ns, frame_ids.optical_frame(self._side, False)
+        )
+
+    def events_rect(self) -> bytes | None:
+        if not self._has_events:
+            return None
+        window = self._frame.events(self._side)
+        points = np.zeros(len(window), _RECTIFIED_EVENT)
+        points["x"], points["y"] = self._view.event_xy(window.x, window.y)
+        seconds = window.t_ns // 10**9
+        points["sec"], points["nanosec"] = seconds, window.t_ns - seconds * 10**9
+        points["polarity"] = window.p
+        return encode.cloud(Cloud(self._header[0], points, self._header[1]))
+
+    def blended_image_rect(self) -> bytes | None:
+        if (depth := self._frame.depth(self._side)) is not None:
+            background = colour_depth(depth.pixels)
+        elif self._has_events and all(self._size):
+            background = np.zeros(self._size[::-1], np.uint8)
+        else:
+            return None
+        near = self._frame.events_near(self._side)
+        picture = draw_events(background, *self._view.event_xy(near.x, near.y), near.p)
+        return encode.image(picture, *self._header)
+
+
+_Make = Callable[[_Messages], bytes | None]
+_BY_SIDE: dict[_Make, str] = {
+    _Messages.camera_info: types.CAMERA_INFO,
+    _Messages.image_rect: types.IMAGE,
+    _Messages.depth_image_rect: types.IMAGE,
+    _Messages.events: types.EVENT_ARRAY,
+    _Messages.events_rect: types.CLOUD,
+    _Messages.blended_image_rect: types.IMAGE,
+}
+
+
+class Outputs:
+    """``wanted`` holds the outputs with a subscriber. ``skipped`` counts frames not published."""
+
+    def __init__(self, node: Any) -> None:
+        topics: dict[str, tuple[str, _Make, str]] = {"pose": ("left", _Messages.pose, types.POSE)}
+        for make, type_name in _BY_SIDE.items():
+            topics |= {f"{side}/{make.__name__}": (side, make, type_name) for side in SIDES}
+        try:
+            message_packages.build([message_packages.package_of(types.EVENT_ARRAY)])
+        except (BridgeError, OSError) as error:
+            log.warning("The events outputs are off. %s", error)
+            topics = {name: rest for name, rest in topics.items() if rest[2] != types.EVENT_ARRAY}
+        self._outputs = [
+            (node.create_publisher(message_packages.message_class(kind), name, _DEPTH), side, make)
+            for name, (side, make, kind) in topics.items()
+        ]
+        self.wanted: list[tuple[Any, str, _Make]] = []
+        self.published = self.skipped = 0
+        self._queue: queue.Queue[tuple[Frame, _Run] | None] = queue.Queue()
+        self._is_closed = False
+        self._thread = threading.Thread(target=self._publish_all, name="outputs", daemon=True)
+        self._thread.start()
+
+    def look_for_subscribers(self) -> None:
+        self.wanted = [output for output in self._outputs if output[0].get_subscription_count()]
+
+    def open(self, plan: Plan, gravity: Gravity) -> Sink:
+        return _Run(self, plan)
+
+    def offer(self, frame: Frame, run: "_Run") -> None:
+        if not self.wanted:
+            return
+        if self._queue.qsize() < _DEPTH:
+            self._queue.put((frame, run))
+            return
+        if not self.skipped:
+            log.warning(
+                "Publishing falls behind, so some frames are not published. All are recorded."
+            )
+        self.skipped += 1
+
+    def close(self) -> None:
+        self._queue.put(None)
+        self._thread.join(_CLOSE_S)
+        self._is_closed = True
+        self._thread.join()
+
+    def _publish_all(self) -> None:
+        problems: set[str] = set()
+        while not self._is_closed and (item := self._queue.get()):
+            frame, run = item
+            messages = {side: _Messages(frame, side, run) for side in SIDES}
+            for publisher, side, make in self.wanted:
+                try:
+                    if data := make(messages[side]):
+                        publisher.publish(data)
+                except (BridgeError, RuntimeError) as error:
+                    if publisher.topic not in problems:
+                        problems.add(publisher.topic)
+                        log.warning("Cannot publish %s. %s", publisher.topic_name, error)
+            self.published += 1
+
+
+class _Run(QuietSink):
+    """The sink of one run of the clock. It notes what messages need and frames do not hold."""
+
+    def __init__(self, outputs: Outputs, plan: Plan) -> None:
+        self._outputs, self._plan = outputs, plan
+        self.world = frame_ids.WORLD
+        self.sizes: dict[str, tuple[int, int]] = {}
+
+    def sample(self, stream: str, sample: Sample, outlier: bool = False) -> None:
+        if isinstance(sample, Events):
+            self.sizes[stream.removeprefix("events_")] = sample.width, sample.height
+        elif isinstance(sample, Poses) and stream == self._plan.pose_stream:
+            self.world = sample.frame_id.lstrip("/") or frame_ids.WORLD
+
+    def frame(self, frame: Frame) -> None:
+        self._outputs.offer(frame, self)

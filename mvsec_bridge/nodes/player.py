@@ -1,0 +1,86 @@
+"""The ``player`` node: ROS 1 and ROS 2 bags onto ROS 2 topics, without loss."""
+
+import itertools
+import logging
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from mvsec_bridge.errors import InputError, MessageError, SettingsError
+from mvsec_bridge.nodes import arguments
+from mvsec_bridge.nodes.process import Stop, ros_node, run_executable, take_parameters
+
+if TYPE_CHECKING:
+    from mvsec_bridge.bags import Bags
+
+log = logging.getLogger(__name__)
+
+
+def play(ros_args: Sequence[str] = (), **flags: Any) -> None:
+    stop = Stop()
+    with ros_node("player", ros_args) as node:
+        from mvsec_bridge.bags import open_bags
+        from mvsec_bridge.nodes.playback import Playback
+        from mvsec_bridge.nodes.playing import Player
+
+        given = take_parameters(node, arguments.PLAYER, flags)
+        if unknown := given.keys() - arguments.PLAYER:
+            known = ", ".join(arguments.PLAYER)
+            raise SettingsError(f"Unknown parameter {min(unknown)}. The player takes {known}.")
+        if not (paths := arguments.paths(given.get("bag"))):
+            raise SettingsError("No bag to play. Set the parameter bag.")
+        rate = arguments.number(given, "rate", default=1, least=0)
+        repeat = int(arguments.number(given, "repeat", default=1, least=1))
+        passes = itertools.count() if arguments.flag(given, "loop") else range(repeat)
+        if (whom := given.get("wait_for") or "subscriber") not in arguments.WAIT_FOR:
+            choices = ", ".join(arguments.WAIT_FOR)
+            raise SettingsError(f"Cannot use {whom!r} for wait_for: give one of {choices}.")
+
+        bags = open_bags(paths)
+        player = Player(node, Playback.of(bags, paths), stop, arguments.flag(given, "clock"))
+        types = {name: offer.type for name, offer in player.offers.items()}
+        problems: dict[str, str] = {}
+        player.wait_for(whom)
+        started = time.monotonic()
+        for _ in itertools.takewhile(lambda _: not stop, passes):
+            player.play(cdr_messages(bags, types, problems), rate)
+        player.finish()
+        print(
+            f"Played {player.messages} messages in {time.monotonic() - started:.2f} s, "
+            f"at most {player.behind_s:.2f} s behind.",
+            flush=True,
+        )
+        if damage := [*(loss.detail for loss in bags.losses), *problems.values()]:
+            raise InputError(f"Not all of the bag could be played. {damage[0]}")
+
+
+def cdr_messages(
+    bags: "Bags", types: Mapping[str, str], problems: dict[str, str]
+) -> Iterator[tuple[str, int, bytes]]:
+    """Yield the messages of the topics in ``types``, and note each topic's first bad one."""
+    from mvsec_bridge.bags.storage import full_name
+    from mvsec_bridge.wire.transcode import to_cdr
+    from mvsec_bridge.wire.types import ros2_type
+
+    names = {
+        topic: full_name(topic.name)
+        for topic in bags.topics
+        if types.get(full_name(topic.name)) == ros2_type(topic.type)
+    }
+    for topic, log_ns, data in bags.messages(names):
+        try:
+            cdr = to_cdr(topic.type, data, topic.definition) if topic.ros1 else data
+        except MessageError as error:
+            if topic.name not in problems:
+                problems[topic.name] = f"{topic.name}: {error}"
+                log.warning("A message is left out. %s", problems[topic.name])
+        else:
+            yield names[topic], log_ns, cdr
+
+
+def main() -> None:
+    run_executable(play)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,141 @@
+"""Publishes recorded messages at their pace, and never faster than a recorder takes them."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from rclpy.duration import Duration
+from rclpy.exceptions import InvalidTopicNameException
+from rclpy.impl.implementation_singleton import rclpy_implementation
+from rclpy.qos import HistoryPolicy
+from rclpy.time import Time
+from rosgraph_msgs.msg import Clock
+
+from mvsec_bridge.errors import InputError
+from mvsec_bridge.nodes import message_packages
+from mvsec_bridge.nodes.graph import Offer
+from mvsec_bridge.nodes.playback import Leader, Playback
+from mvsec_bridge.nodes.process import Stop
+from mvsec_bridge.wire.types import kind_of
+
+log = logging.getLogger(__name__)
+
+# Each wake-up costs more than a message, so messages this close together go out together.
+_TICK_S = 0.004
+_POLL_S = 0.05
+_CLOCK_NS = 25_000_000
+# Discovery goes on for this long after its last find, as far as anyone can tell.
+_SETTLE_S = 1.0
+_ACKNOWLEDGE_S = 30.0
+_DEPTH = 100
+
+
+class Player:
+    """``messages`` counts what was published, and ``behind_s`` is the worst delay so far."""
+
+    def __init__(self, node: Any, playback: Playback, stop: Stop, clock: bool = False) -> None:
+        self._node, self._stop = node, stop
+        self._publishers: dict[str, Any] = {}
+        offers = {name: o for name, o in playback.offers.items() if not clock or name != "/clock"}
+        message_packages.build(message_packages.package_of(o.type) for o in offers.values())
+        for name, offer in offers.items():
+            self._advertise(name, offer)
+        if not self._publishers:
+            raise InputError(
+                "No message in the bag can be played. Check it with: mvsec-bridge info"
+            )
+        self.offers = {name: offers[name] for name in self._publishers}
+        self._leader = Leader(node, replace(playback, offers=self.offers), self._publishers)
+        self._clock = node.create_publisher(Clock, "/clock", 10) if clock else None
+        self.messages = 0
+        self.behind_s = 0.0
+
+    def _advertise(self, name: str, offer: Offer) -> None:
+        qos = offer.qos(_DEPTH)
+        if offer.reliable and not offer.latched:
+            qos.history = HistoryPolicy.KEEP_ALL
+        try:
+            kind = message_packages.message_class(offer.type)
+            self._publishers[name] = self._node.create_publisher(kind, name, qos)
+        except (message_packages.MessageTypeError, InvalidTopicNameException) as error:
+            if kind_of(offer.type) == "events":
+                raise InputError(f"Cannot play the events on {name}. {error}") from error
+            log.warning("%s is left out. %s", name, " ".join(str(error).split()))
+
+    def wait_for(self, whom: str) -> None:
+        """Wait for a ``recorder``, for any ``subscriber`` and those found with it, or ``nobody``."""
+        if whom == "nobody":
+            return
+        log.info("Waiting for a %s.", whom)
+        leader, seen, since = self._leader, 0, 0.0
+
+        def is_ready() -> bool:
+            nonlocal seen, since
+            count = sum(pub.get_subscription_count() for pub in self._publishers.values())
+            if count != seen:
+                seen, since = count, time.monotonic()
+            if not (leader.all_have_reported() and leader.all_are_matched()):
+                return False
+            found = leader.followers or (whom == "subscriber" and count)
+            return bool(found) and time.monotonic() > since + _SETTLE_S * (
+                0.2 if leader.followers else 1
+            )
+
+        self._wait(is_ready)
+
+    def play(self, messages: Iterable[tuple[str, int, bytes]], rate: float) -> None:
+        """Publish ``(topic, log_ns, CDR)`` in order, then wait until the followers have it all."""
+        leader = self._leader
+        first_ns, started, poll_at, clock_ns = None, 0.0, 0.0, 0
+        for topic, log_ns, data in messages:
+            now = time.monotonic()
+            if first_ns is None:
+                first_ns, started = log_ns, now
+            due = started + (log_ns - first_ns) / 1e9 / rate if rate else now
+            self.behind_s = max(self.behind_s, now - due)
+            while now < due and not self._stop:
+                time.sleep(min(max(due - now, _TICK_S), _POLL_S))
+                now = time.monotonic()
+            if now >= poll_at or not leader.has_room(log_ns):
+                self._wait(lambda t_ns=log_ns: leader.has_room(t_ns) and leader.all_are_matched())  # type: ignore[misc]
+                poll_at = now + _POLL_S
+            if self._stop:
+                return
+            if self._clock and log_ns >= clock_ns:
+                self._clock.publish(Clock(clock=Time(nanoseconds=log_ns).to_msg()))
+                clock_ns = log_ns + _CLOCK_NS
+            self._publish(topic, data)
+            # A best-effort publisher stands for a driver, which waits for nobody.
+            if self.offers[topic].reliable:
+                leader.sent(topic, log_ns, len(data))
+        self._wait(leader.is_drained)
+
+    def finish(self) -> None:
+        """Wait until every other subscriber has acknowledged the last messages."""
+        deadline = time.monotonic() + _ACKNOWLEDGE_S
+        for name, publisher in self._publishers.items():
+            while not self._stop and not publisher.wait_for_all_acked(Duration(seconds=_POLL_S)):
+                if time.monotonic() > deadline:
+                    log.warning("A subscriber of %s has not acknowledged the last messages.", name)
+                    break
+
+    def _publish(self, topic: str, data: bytes) -> None:
+        while not self._stop:
+            try:
+                self._publishers[topic].publish(data)
+            except rclpy_implementation.RCLError as error:
+                # This is how a writer says that a subscriber's slowness has filled its history.
+                if "cannot publish data" not in str(error):
+                    raise
+                time.sleep(_TICK_S)
+            else:
+                self.messages += 1
+                return
+
+    def _wait(self, condition: Callable[[], bool]) -> None:
+        self._leader.poll()
+        while not self._stop and not condition():
+            time.sleep(_TICK_S)
+            self._leader.poll()

@@ -1,0 +1,105 @@
+"""A node's process: signals, the ROS context, parameters and logging.
+
+ROS is imported late, so that a signal during the slow imports already ends the process cleanly.
+"""
+
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from mvsec_bridge.errors import BridgeError, SettingsError
+from mvsec_bridge.nodes.arguments import NAMESPACE
+from mvsec_bridge.nodes.environment import profile_environment, require_ros
+
+
+class Stop:
+    """Becomes true at the first signal. Further ones change nothing, so the flush is not cut."""
+
+    def __init__(self) -> None:
+        self._asked = False
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+                signal.signal(number, self._ask)
+
+    def __bool__(self) -> bool:
+        return self._asked
+
+    def _ask(self, number: int, _: object) -> None:
+        self._asked = True
+        # A Python handler would give way to the default one while the interpreter exits.
+        for repeated in {number, signal.SIGINT, signal.SIGTERM}:
+            signal.signal(repeated, signal.SIG_IGN)
+
+
+@contextmanager
+def ros_node(name: str, ros_args: Sequence[str]) -> Iterator[Any]:
+    if ros_args and ros_args[0] != "--ros-args":
+        raise SettingsError(
+            f"Unknown argument {ros_args[0]}. Check its spelling; ROS 2's own, such as "
+            "-p name:=value, come after --ros-args."
+        )
+    require_ros(f"the {name}")
+    os.environ.update(profile_environment())
+    import rclpy
+    from rclpy.signals import SignalHandlerOptions
+
+    try:
+        rclpy.init(args=[name, *ros_args], signal_handler_options=SignalHandlerOptions.NO)
+        node = rclpy.create_node(
+            name, namespace=NAMESPACE, automatically_declare_parameters_from_overrides=True
+        )
+    except RuntimeError as error:
+        raise SettingsError(
+            f"ROS 2 cannot start the {name}: {error}. Check --ros-args and ROS_DOMAIN_ID."
+        ) from error
+    try:
+        yield node
+    finally:
+        node.destroy_node()
+        rclpy.shutdown()
+
+
+def take_parameters(node: Any, described: Mapping[str, str], flags: Mapping[str, Any]) -> Any:
+    """Return the ROS parameters under the flags that were typed, and declare them as read-only.
+
+    ``topics.events_left`` joins the other ``topics.*`` in one mapping.
+    """
+    from rcl_interfaces.msg import ParameterDescriptor
+
+    given: dict[str, Any] = {}
+    for name, parameter in node.get_parameters_by_prefix("").items():
+        head, dot, key = name.partition(".")
+        if head in ("use_sim_time", "start_type_description_service", "qos_overrides"):
+            continue
+        node.undeclare_parameter(name)
+        if dot and isinstance(given.setdefault(head, {}), dict):
+            given[head][key] = parameter.value
+        else:
+            given[head] = parameter.value
+    given |= {name: value for name, value in flags.items() if value is not None}
+    for name, text in described.items():
+        descriptor = ParameterDescriptor(description=text, read_only=True)
+        node.declare_parameter(name, _as_text(given.get(name, "")), descriptor, True)
+    return given
+
+
+def run_executable(run: Callable[[Sequence[str]], object]) -> None:
+    """Be a node's ``main``: an expected failure becomes one line and exit status 1."""
+    log = logging.getLogger("mvsec_bridge")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        run(sys.argv[1:])
+    except (BridgeError, OSError) as error:
+        sys.exit("error: " + " ".join(str(error).splitlines()))
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return ",".join(f"{key}={item}" for key, item in value.items())
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)

@@ -1,0 +1,108 @@
+"""The ``rig_tf`` node: the calibrated frames on ``/tf_static``, and the camera's pose on ``/tf``."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from mvsec_bridge.errors import CalibrationError, SettingsError
+from mvsec_bridge.nodes import arguments, frame_ids
+from mvsec_bridge.nodes.process import Stop, ros_node, run_executable, take_parameters
+from mvsec_bridge.settings import load_settings
+
+if TYPE_CHECKING:
+    from mvsec_bridge.geometry.calibration import Calibration
+    from mvsec_bridge.samples import Array
+
+_SPIN_S = 0.1
+
+
+def rig_tf(ros_args: Sequence[str]) -> None:
+    stop = Stop()
+    with ros_node("rig_tf", ros_args) as node:
+        import rclpy
+        from geometry_msgs.msg import PoseStamped, Transform, TransformStamped, Vector3
+
+        from mvsec_bridge.geometry.calibration_files import find_calibration, load_calibration
+        from mvsec_bridge.nodes import message_packages
+        from mvsec_bridge.nodes.graph import Offer
+        from mvsec_bridge.wire.types import TF
+
+        given = take_parameters(node, arguments.RIG_TF | arguments.SETTINGS, {})
+        lidar_frame = str(given.pop("lidar_frame", "") or "velodyne")
+        bags = arguments.paths(given.pop("bag", None))
+        settings = load_settings(**given)
+        beside = find_calibration(bags) if bags and not settings.calibration else None
+        if not (files := [beside] if beside else settings.calibration):
+            raise CalibrationError("rig_tf has no calibration. Set the parameter calibration.")
+        root = frame_ids.optical_frame("left", settings.rectify)
+        frames = rig_frames(load_calibration(files), settings.rectify, lidar_frame)
+        fixed = [_transform(node, root, child, matrix) for child, matrix in frames.items()]
+
+        message_packages.build([message_packages.package_of(TF)])
+        tf_message = message_packages.message_class(TF)
+        static = node.create_publisher(tf_message, "/tf_static", Offer(TF, latched=True).qos(1))
+        static.publish(tf_message(transforms=fixed))
+        moving = node.create_publisher(tf_message, "/tf", 100)
+
+        def publish(message: Any) -> None:
+            at = message.pose.position
+            transform = Transform(
+                translation=Vector3(x=at.x, y=at.y, z=at.z), rotation=message.pose.orientation
+            )
+            stamped = TransformStamped(
+                header=message.header, child_frame_id=root, transform=transform
+            )
+            moving.publish(tf_message(transforms=[stamped]))
+
+        node.create_subscription(PoseStamped, "pose", publish, 100)
+        print(f"rig_tf is ready, with {len(fixed)} frames under {root}.", flush=True)
+        while not stop:
+            rclpy.spin_once(node, timeout_sec=_SPIN_S)
+
+
+def rig_frames(calibration: "Calibration", rectify: bool, lidar_frame: str) -> dict[str, "Array"]:
+    """Return the pose of every other frame in that of the left view, which the pose topic moves."""
+    import numpy as np
+
+    from mvsec_bridge.geometry.view import View
+
+    in_left = {}
+    for name, camera in calibration.cameras.items():
+        if name != "left" and camera.T_cam_left is None:
+            continue
+        T_left_cam = np.eye(4) if camera.T_cam_left is None else np.linalg.inv(camera.T_cam_left)
+        for rectified in (False, True):
+            T_raw_view = View(camera, rectified).T_raw_view
+            in_left[frame_ids.optical_frame(name, rectified)] = T_left_cam @ T_raw_view
+        if camera.T_cam_imu is not None:
+            in_left[frame_ids.imu_frame(name)] = T_left_cam @ camera.T_cam_imu
+    if calibration.T_left_lidar is not None:
+        in_left[lidar_frame] = calibration.T_left_lidar
+    T_root_left = np.linalg.inv(in_left.pop(frame_ids.optical_frame("left", rectify)))
+    return {frame: T_root_left @ T_left_frame for frame, T_left_frame in in_left.items()}
+
+
+def _transform(node: Any, parent: str, child: str, T_parent_child: "Array") -> Any:
+    from geometry_msgs.msg import TransformStamped
+
+    try:
+        from tf_transformations import quaternion_from_matrix, translation_from_matrix
+    except (ImportError, AttributeError) as error:
+        raise SettingsError(
+            f"rig_tf cannot import tf_transformations ({error}). Install that ROS 2 package, and "
+            "with NumPy 2 also transforms3d 0.4.2 or later."
+        ) from error
+
+    message = TransformStamped(child_frame_id=child)
+    message.header.frame_id, message.header.stamp = parent, node.get_clock().now().to_msg()
+    at, turn = message.transform.translation, message.transform.rotation
+    at.x, at.y, at.z = map(float, translation_from_matrix(T_parent_child))
+    turn.x, turn.y, turn.z, turn.w = map(float, quaternion_from_matrix(T_parent_child))
+    return message
+
+
+def main() -> None:
+    run_executable(rig_tf)
+
+
+if __name__ == "__main__":
+    main()
