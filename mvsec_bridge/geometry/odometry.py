@@ -1,23 +1,49 @@
-"""Poses from the lidar alone, by KISS-ICP (the ``odometry`` extra)."""
+"""Poses from the lidar alone: KISS-ICP (the ``odometry`` extra), refined against planes.
+
+KISS-ICP matches points to points, so on a 16-beam lidar it lays ring upon ring and misses most of
+the roll and pitch. It finds the rough pose from afar, and distances to planes then settle it.
+"""
 
 from collections import deque
+from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
+import cv2
 import numpy as np
 
 from mvsec_bridge.errors import MissingExtraError
 from mvsec_bridge.geometry.clouds import spin_period_ns, timed_points
+from mvsec_bridge.geometry.plane_map import PlaneMap
 from mvsec_bridge.samples import Array, Cloud, Poses
 from mvsec_bridge.sync.poses import from_matrices
 
 _FEWEST_POINTS = 100
-_VOXELS_IN_RANGE = 20
-_VOXEL_M = (0.1, 1.0)
+_MOST_POINTS = 5000
+_RANGE_IN_VOXELS = 10
+_VOXEL_M = (0.25, 1.5)
+_ROUGH_STEPS = 10
+# For each step, the share of a voxel beyond which a distance counts as an outlier's.
+_TOLERANCES = (0.3, 0.1, 0.05, 0.03)
+_RANGE_NOISE_M = 0.02
 
 
 def available() -> bool:
     return find_spec("kiss_icp") is not None
+
+
+@dataclass(frozen=True)
+class _Turn:
+    """A sweep's points, with their times in seconds from its middle."""
+
+    points_m: Array
+    times_s: Array
+    middle_ns: int
+
+    def deskewed(self, twist: Array) -> Array:
+        """``twist`` is the lidar's angular and linear velocity, in its own frame."""
+        velocities = np.cross(twist[:3], self.points_m) + twist[3:]
+        return self.points_m + self.times_s[:, None] * velocities
 
 
 class LidarOdometry:
@@ -27,34 +53,110 @@ class LidarOdometry:
         if not available():
             raise MissingExtraError("Lidar odometry", "odometry")
         self._T_left_lidar = T_left_lidar
-        self._T_lidar_left = np.linalg.inv(T_left_lidar)
         self._stamps_ns: deque[int] = deque(maxlen=9)
-        self._icp: Any = None
+        self._first: Cloud | None = None
+        self._tracker: _Tracker | None = None
 
     def add(self, cloud: Cloud) -> Poses:
-        """Return the raw left camera's pose at the sweep's last point, or none if it has too few."""
+        """Return the raw left camera's pose at the sweep's last point.
+
+        A sweep with too few points, or no later than the one before, gives no pose.
+        """
         no_pose = Poses(np.empty(0, np.int64), np.empty((0, 7)))
         if self._stamps_ns and cloud.stamp_ns <= self._stamps_ns[-1]:
             return no_pose
         self._stamps_ns.append(cloud.stamp_ns)
-        points_m, offsets_s = timed_points(cloud, spin_period_ns(np.array(self._stamps_ns)))
-        if len(points_m) < _FEWEST_POINTS:
+        if (turn := self._turn(cloud)) is None:
             return no_pose
-        if self._icp is None:
-            self._icp = _make_icp(points_m)
-        self._icp.register_frame(np.ascontiguousarray(points_m, float), offsets_s)
-        T_world_left = self._T_left_lidar @ self._icp.last_pose @ self._T_lidar_left
-        t_ns = np.array([cloud.stamp_ns + round(offsets_s.max() * 1e9)])
+        if self._tracker is None and self._first is None:
+            self._first, T_start_lidar = cloud, np.eye(4)
+        else:
+            if self._tracker is None:
+                self._tracker = self._start(turn)
+            T_start_lidar = self._tracker.follow(turn)
+        T_world_left = self._T_left_lidar @ T_start_lidar @ np.linalg.inv(self._T_left_lidar)
+        t_ns = np.array([turn.middle_ns + round(turn.times_s.max() * 1e9)])
         return Poses(t_ns, from_matrices(T_world_left[None]), "odom")
 
+    def _turn(self, cloud: Cloud) -> _Turn | None:
+        points_m, offsets_s = timed_points(cloud, spin_period_ns(np.array(self._stamps_ns)))
+        if len(points_m) < _FEWEST_POINTS:
+            return None
+        # Any stride would fall in step with some lidar's rings.
+        some = np.random.default_rng(0).permutation(len(points_m))[:_MOST_POINTS]
+        some[0] = offsets_s.argmax()
+        middle_ns = round((offsets_s.min() + offsets_s.max()) / 2 * 1e9)
+        times_s = offsets_s[some] - middle_ns / 1e9
+        return _Turn(points_m[some].astype(float), times_s, cloud.stamp_ns + middle_ns)
 
-def _make_icp(points_m: Array) -> Any:
-    from kiss_icp.config import KISSConfig
-    from kiss_icp.kiss_icp import KissICP
+    def _start(self, second: _Turn) -> "_Tracker":
+        """The first sweep cannot be de-skewed until the second has told the speed."""
+        assert self._first is not None
+        first = self._turn(self._first)
+        assert first is not None
+        twist = np.zeros(6)
+        for _ in range(3):
+            trial = _Tracker(first, twist)
+            trial.follow(second)
+            twist = trial.twist
+        return _Tracker(first, twist)
 
-    config = KISSConfig()
-    range_m = np.quantile(np.linalg.norm(points_m, axis=1), 0.9)
-    config.mapping.voxel_size = float(np.clip(range_m / _VOXELS_IN_RANGE, *_VOXEL_M))
-    # One thread sums in one order, so that live and offline poses are equal.
-    config.registration.max_num_threads = 1
-    return KissICP(config)
+
+class _Tracker:
+    """Follows the pose at the middle of each sweep, which an error of the speed hardly moves."""
+
+    def __init__(self, first: _Turn, twist: Array) -> None:
+        from kiss_icp.config import KISSConfig
+        from kiss_icp.kiss_icp import KissICP
+
+        range_m = np.quantile(np.linalg.norm(first.points_m, axis=1), 0.9)
+        self._planes = PlaneMap(float(np.clip(range_m / _RANGE_IN_VOXELS, *_VOXEL_M)))
+        config = KISSConfig()
+        config.mapping.voxel_size = self._planes.voxel_m
+        config.registration.max_num_iterations = _ROUGH_STEPS
+        # One thread sums in one order, so that live and offline poses are equal.
+        config.registration.max_num_threads = 1
+        self._icp: Any = KissICP(config)
+        self._accept(first, _motion(twist * -first.times_s.max()), twist)
+
+    def follow(self, turn: _Turn) -> Array:
+        """Return the lidar's pose at the end of the next sweep."""
+        interval_s = max((turn.middle_ns - self._middle_ns) / 1e9, 1e-3)
+        twist = self.twist
+        expected = self._pose @ _motion(twist * interval_s)
+        sigma_m = self._icp.adaptive_threshold.get_threshold()
+        sparse_m, _ = self._icp.voxelize(turn.deskewed(twist))
+        pose = self._icp.registration.align_points_to_map(
+            sparse_m, self._icp.local_map, expected, 3 * sigma_m, sigma_m
+        )
+        for tolerance in _TOLERANCES:
+            pose = self._refined(pose, turn.deskewed(twist), tolerance * self._planes.voxel_m)
+            step = np.linalg.inv(self._pose) @ pose
+            twist = np.append(cv2.Rodrigues(step[:3, :3])[0], step[:3, 3]) / interval_s
+        self._icp.adaptive_threshold.update_model_deviation(np.linalg.inv(expected) @ pose)
+        self._accept(turn, pose, twist)
+        return pose @ _motion(twist * turn.times_s.max())
+
+    def _refined(self, pose: Array, points_m: Array, tolerance_m: float) -> Array:
+        """Take one Gauss-Newton step. A direction that no plane fixes stays as it is."""
+        R = pose[:3, :3]
+        rows, normals, distances_m, thickness_m = self._planes.match(points_m @ R.T + pose[:3, 3])
+        normals = normals @ R
+        J = np.hstack([np.cross(points_m[rows], normals), normals])
+        weights = (1 + (distances_m / tolerance_m) ** 2) ** -2
+        weights /= 1 + (thickness_m / _RANGE_NOISE_M) ** 2
+        weighted = J.T * weights
+        return pose @ _motion(-np.linalg.solve(weighted @ J + np.eye(6), weighted @ distances_m))
+
+    def _accept(self, turn: _Turn, pose: Array, twist: Array) -> None:
+        self._pose, self.twist, self._middle_ns = pose, twist, turn.middle_ns
+        points_m = turn.deskewed(twist)
+        self._icp.local_map.update(self._icp.voxelize(points_m)[1], pose)
+        self._planes.add(points_m @ pose[:3, :3].T + pose[:3, 3])
+
+
+def _motion(step: Array) -> Array:
+    """Return the transform of a rotation vector and a translation."""
+    T = np.eye(4)
+    T[:3, :3], T[:3, 3] = cv2.Rodrigues(step[:3])[0], step[3:]
+    return T

@@ -1,0 +1,75 @@
+"""A local map with one fitted plane to a voxel."""
+
+import numpy as np
+
+from mvsec_bridge.samples import Array
+
+_BITS = 21
+_MOST_VOXELS = 20_000
+_FEWEST_POINTS = 8
+# Shares of a voxel's side. One ring across a voxel is a line, which fixes no plane.
+_LEAST_WIDTH = 0.08
+_MOST_THICKNESS = 0.05
+
+
+class PlaneMap:
+    """Points are N×3 in the world frame. When the map is full, the voxels longest unseen go."""
+
+    def __init__(self, voxel_m: float) -> None:
+        self.voxel_m = voxel_m
+        self._sweeps = 0
+        self._keys = np.empty(0, np.int64)
+        # Sums of h hᵀ, for h = (x, y, z, 1) from the voxel's corner.
+        self._moments = np.empty((0, 4, 4))
+        # Normal, its product with a point of the plane, thickness, and the sweep that last saw it.
+        self._planes = np.empty((0, 6))
+
+    def add(self, points_m: Array) -> None:
+        keys, within_m = self._locate(points_m)
+        order = np.argsort(keys, kind="stable")
+        keys, firsts = np.unique(keys[order], return_index=True)
+        h = np.column_stack([within_m[order], np.ones(len(order))])
+        rows, found = self._find(keys)
+        self._keys = np.insert(self._keys, rows[~found], keys[~found])
+        self._moments = np.insert(self._moments, rows[~found], 0, axis=0)
+        self._planes = np.insert(self._planes, rows[~found], 0, axis=0)
+        rows = np.searchsorted(self._keys, keys)
+        self._moments[rows] += np.add.reduceat(h[:, :, None] * h[:, None], firsts)
+        self._sweeps += 1
+        self._planes[rows, :5], self._planes[rows, 5] = self._fit(self._moments[rows]), self._sweeps
+        if len(self._keys) > _MOST_VOXELS:
+            newest = np.argsort(-self._planes[:, 5], kind="stable")[: _MOST_VOXELS * 3 // 4]
+            kept = np.sort(newest)
+            self._keys, self._moments = self._keys[kept], self._moments[kept]
+            self._planes = self._planes[kept]
+
+    def match(self, points_m: Array) -> tuple[Array, Array, Array, Array]:
+        """Return the points' numbers that have a plane, its normals, their distances, its thickness."""
+        keys, within_m = self._locate(points_m)
+        rows, found = self._find(keys)
+        numbers = np.flatnonzero(found)
+        numbers = numbers[np.isfinite(self._planes[rows[numbers], 4])]
+        planes = self._planes.take(rows[numbers], axis=0)
+        distances_m = np.einsum("ni,ni->n", planes[:, :3], within_m[numbers]) - planes[:, 3]
+        return numbers, planes[:, :3], distances_m, planes[:, 4]
+
+    def _locate(self, points_m: Array) -> tuple[Array, Array]:
+        cells = np.floor(points_m / self.voxel_m)
+        x, y, z = (cells.astype(np.int64) & (2**_BITS - 1)).T
+        return x << 2 * _BITS | y << _BITS | z, points_m - cells * self.voxel_m
+
+    def _find(self, keys: Array) -> tuple[Array, Array]:
+        rows = np.searchsorted(self._keys, keys)
+        return rows, np.append(self._keys, -1)[rows] == keys
+
+    def _fit(self, moments: Array) -> Array:
+        counts = moments[:, 3, 3]
+        means = moments[:, :3] / counts[:, None, None]
+        centres = means[..., 3]
+        variances, axes = np.linalg.eigh(means[..., :3] - centres[:, :, None] * centres[:, None])
+        thickness_m, width_m, _ = np.sqrt(abs(variances)).T
+        flat = (width_m > _LEAST_WIDTH * self.voxel_m) & (counts >= _FEWEST_POINTS)
+        flat &= thickness_m < _MOST_THICKNESS * self.voxel_m
+        normals = axes[..., 0]
+        offsets_m = np.einsum("ni,ni->n", normals, centres)
+        return np.column_stack([normals, offsets_m, np.where(flat, thickness_m, np.nan)])
