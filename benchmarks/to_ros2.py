@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.measure import CLI, Table, fresh, measure, recording
 
-SECONDS, EVENT_RATE = 10, 1_000_000
+SECONDS, EVENT_RATE = 15, 1_000_000
 
 
 def run(work: Path) -> Table:

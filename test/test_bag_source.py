@@ -3,9 +3,11 @@
 from collections import defaultdict
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from bag_files import START_NS
 
+import mvsec_bridge
 from mvsec_bridge.bags.writer import BagWriter
 from mvsec_bridge.errors import SettingsError
 from mvsec_bridge.samples import CameraInfo, Events
@@ -27,12 +29,13 @@ def read(paths, streams=None, **settings):
     return samples, losses
 
 
-def static_transform(ros1):
+def tf_message(stamp_ns, parent, child, position, ros1):
     store = types.typestore(ros1)
     make = {name.rpartition("/")[2]: kind for name, kind in store.types.items()}
-    header = make["Header"](*[0] * ros1, store.types["builtin_interfaces/msg/Time"](1, 0), "body")
-    transform = make["Transform"](make["Vector3"](1, 2, 3), make["Quaternion"](0, 0, 0, 1))
-    message = make["TFMessage"]([make["TransformStamped"](header, "camera", transform)])
+    stamp = store.types["builtin_interfaces/msg/Time"](*divmod(stamp_ns, 10**9))
+    header = make["Header"](*[0] * ros1, stamp, parent)
+    transform = make["Transform"](make["Vector3"](*position), make["Quaternion"](0, 0, 0, 1))
+    message = make["TFMessage"]([make["TransformStamped"](header, child, transform)])
     return (store.serialize_ros1 if ros1 else store.serialize_cdr)(message, types.TF)
 
 
@@ -40,7 +43,7 @@ def write_rig(path, format):
     """Three seconds of 20 Hz images that hold their own index, and an event each 10 ms."""
     ros1 = format.startswith("ros1")
     with BagWriter(path, format) as bag:
-        bag.write("/tf_static", types.TF, START_NS, static_transform(ros1))
+        bag.write("/tf_static", types.TF, START_NS, tf_message(START_NS, "a", "b", (1, 2, 3), ros1))
         info = CameraInfo(START_NS, 400, 300, "", np.zeros(4), np.eye(3), np.eye(3), np.eye(3, 4))
         bag.write(
             f"{LEFT}/camera_info", types.CAMERA_INFO, START_NS, encode.camera_info(info, ros1)
@@ -82,7 +85,7 @@ def test_a_part_never_touches_the_chunks_outside_it(tmp_path):
 def test_lost_messages_are_counted_by_stream_and_keep_later_indexes(tmp_path):
     path = write_rig(tmp_path / "rig", "ros1-lz4")
     parts = path.read_bytes().split(b"\x04\x22\x4d\x18")
-    parts[3] = bytes(len(parts[3]))
+    parts[3] = bytes(50) + parts[3][50:]
     path.write_bytes(b"\x04\x22\x4d\x18".join(parts))
     samples, losses = read([path])
     lost = {loss.stream: loss.messages for loss in losses}
@@ -140,6 +143,28 @@ def test_a_tum_bag_pairs_depth_one_to_one_by_header_stamp(tmp_path, format):
     assert dict(description.depth_ns_by_image_ns) == {1010 * MS: 1009 * MS}
     assert description.calibration.cameras["left"].K[0, 0] == 520.9
     assert (description.anchor, description.gravity) == ("image", (0, 0, -1))
+
+
+def test_a_tum_bag_converts_with_the_pose_of_its_optical_frame(tmp_path):
+    path, optical = tmp_path / "rgbd_dataset_freiburg1_xyz.bag", "/openni_rgb_optical_frame"
+    with BagWriter(path, "ros1") as bag:
+        for ms in range(0, 400, 10):
+            t_ns = START_NS + ms * MS
+            for link in [("/world", "/kinect", (ms / 100, 0, 0)), ("/kinect", optical, (0, 1, 0))]:
+                bag.write("/tf", "tf/tfMessage", t_ns, tf_message(t_ns, *link, ros1=True))
+        for topic, pixels, times_ms in [
+            ("/camera/rgb/image_color", np.zeros((480, 640, 3), np.uint8), (105, 205, 215)),
+            ("/camera/depth/image", np.full((480, 640), 2, np.float32), (110, 214)),
+        ]:
+            for t_ns in (START_NS + ms * MS for ms in times_ms):
+                bag.write(topic, types.IMAGE, t_ns, encode.image(pixels, t_ns, optical, ros1=True))
+    mvsec_bridge.convert([path], tmp_path / "out")
+    rows = pq.read_table(tmp_path / "out/frames").to_pydict()
+    assert rows["depth_stamp_ns"] == [START_NS + 110 * MS, -1, START_NS + 214 * MS]
+    positions = np.reshape(rows["pose"], (-1, 4, 4))[:, :3, 3]
+    np.testing.assert_allclose(positions, [[1.05, 1, 0], [2.05, 1, 0], [2.15, 1, 0]], atol=1e-9)
+    np.testing.assert_allclose(rows["intrinsics"][0], [517.3, 516.5, 318.6, 255.3], atol=1e-3)
+    assert (rows["gravity"][0], rows["depth"][0][0]) == ([0, 0, -1], 2)
 
 
 @pytest.mark.parametrize(
