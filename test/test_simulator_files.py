@@ -1,5 +1,6 @@
 """What ``simulate`` writes, read back with rosbags and h5py."""
 
+import pickle
 from collections import defaultdict
 from decimal import Decimal
 from pathlib import Path
@@ -231,6 +232,14 @@ def test_event_packets_decode_to_the_truth(encoding, format, message_ms):
     packets = read_bag(simulation.data)[0][topic.topic]
     assert [packet.seq for packet in packets] == list(range(len(packets)))
     assert {packet.encoding for packet in packets} == {encoding}
+
+
+def test_a_simulation_survives_pickling():
+    simulation = simulated(**SHORT)
+    events = simulation.truth.events("left")
+    copy = pickle.loads(pickle.dumps(simulation))
+    assert copy.inputs == simulation.inputs
+    assert np.array_equal(columns(copy.truth.events("left")), columns(events))
 
 
 def test_the_same_options_write_the_same_bytes(tmp_path):

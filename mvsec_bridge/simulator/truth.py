@@ -67,6 +67,10 @@ class Truth:
         self._log_image = lru_cache(4)(self._render_log_image)
         self._event_step = lru_cache(32)(self._draw_event_step)
 
+    def __reduce__(self) -> tuple[type["Truth"], tuple[Options]]:
+        """Pickle as the options alone, from which everything else follows."""
+        return Truth, (self.options,)
+
     def stamps(self, stream: str) -> Array:
         """Return the stamps of any stream but events and camera_info."""
         first_ns, interval_ns = _CLOCKS_NS[stream]
