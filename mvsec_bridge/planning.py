@@ -120,7 +120,7 @@ class _Planner:
             unused = [s for s in STREAMS if s in streams - used and "camera_info" not in s]
             if unused:
                 self.notes.append(
-                    f"Not needed for the rows, and stored only with --keep-raw: {', '.join(unused)}."
+                    f"In no row, and stored only with --keep-raw: {', '.join(unused)}."
                 )
             streams &= used
 

@@ -169,7 +169,7 @@ class Settings:
         False, _flag, "Reproject each depth image from its own time to the row's."
     )
     lidar_window_ns: int = _setting(
-        500_000_000, _duration, "Seconds of sweeps, on each side of a frame, that make its depth."
+        1_000_000_000, _duration, "Seconds of sweeps, on each side of a frame, that make its depth."
     )
     episode_seconds_ns: int = _setting(
         0, _duration, "Begin a new episode after this many seconds; 0 never does."
