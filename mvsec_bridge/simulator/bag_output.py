@@ -4,13 +4,14 @@ import heapq
 import random
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import chain
 from operator import itemgetter
 from pathlib import Path
-
-import numpy as np
+from typing import cast
 
 from mvsec_bridge.bags.writer import BagWriter
 from mvsec_bridge.samples import Cloud, Events, Image, Imu, Poses, Timed
+from mvsec_bridge.simulator.event_messages import Messages, event_arrays, event_packets
 from mvsec_bridge.simulator.options import ALL_STREAMS, Progress
 from mvsec_bridge.simulator.recording import SIMULATED_STREAMS, frame_id, samples
 from mvsec_bridge.simulator.truth import Truth
@@ -73,19 +74,32 @@ def _records(truth: Truth, stream: str, bag: BagWriter) -> Iterator[Record]:
     # An offset is a fault of the sensor's clock: its messages arrive when they always did.
     delay_ns -= options.time_offsets_ns.get(stream, 0)
     arrival_ns = 0
-    for sample in samples(truth, stream):
-        for stamp_ns, message in _messages(truth, stream, sample, ros1):
-            arrival_ns = max(arrival_ns + 1, stamp_ns + delay_ns + int(jitter.random() * jitter_ns))
-            yield arrival_ns, bag, about.topics[0], type_name, message
-            if with_info:
-                camera_info = truth.cameras[about.sensor].camera_info(stamp_ns, frame_id(stream))
-                topic = SIMULATED_STREAMS[info].topics[0]
-                message = encode.camera_info(camera_info, ros1)
-                yield arrival_ns, bag, topic, _TYPES["camera_info"], message
+    for stamp_ns, message in _messages(truth, stream, ros1):
+        arrival_ns = max(arrival_ns + 1, stamp_ns + delay_ns + int(jitter.random() * jitter_ns))
+        yield arrival_ns, bag, about.topics[0], type_name, message
+        if with_info:
+            camera_info = truth.cameras[about.sensor].camera_info(stamp_ns, frame_id(stream))
+            topic = SIMULATED_STREAMS[info].topics[0]
+            yield (
+                arrival_ns,
+                bag,
+                topic,
+                _TYPES["camera_info"],
+                encode.camera_info(camera_info, ros1),
+            )
 
 
-def _messages(truth: Truth, stream: str, sample: Timed, ros1: bool) -> Iterator[tuple[int, bytes]]:
-    """Yield each message of a sample, with the time of its last measurement."""
+def _messages(truth: Truth, stream: str, ros1: bool) -> Messages:
+    options, in_order = truth.options, samples(truth, stream)
+    if SIMULATED_STREAMS[stream].kind != "events":
+        return chain.from_iterable(_encode(stream, sample, ros1) for sample in in_order)
+    stretches = cast(Iterator[Events], in_order)
+    if options.encoding == "dvs_msgs":
+        return event_arrays(stretches, options.message_ns, frame_id(stream), ros1)
+    return event_packets(stretches, options.message_ns, options.encoding, ros1)
+
+
+def _encode(stream: str, sample: Timed, ros1: bool) -> Messages:
     match sample:
         case Image():
             yield (
@@ -100,23 +114,3 @@ def _messages(truth: Truth, stream: str, sample: Timed, ros1: bool) -> Iterator[
         case Poses():
             for stamp_ns, values in zip(sample.t_ns.tolist(), sample.values, strict=True):
                 yield stamp_ns, encode.pose(stamp_ns, values, sample.frame_id, ros1)
-        case Events():
-            yield from _event_messages(truth, stream, sample, ros1)
-
-
-def _event_messages(
-    truth: Truth, stream: str, events: Events, ros1: bool
-) -> Iterator[tuple[int, bytes]]:
-    options = truth.options
-    if options.encoding != "dvs_msgs":
-        yield from encode.event_packets(events, options.encoding, options.message_ns, ros1)
-        return
-    first_ns, last_ns = events.t_ns[[0, -1]].tolist()
-    start_ns = first_ns - first_ns % options.message_ns
-    ends_ns = np.arange(start_ns, last_ns + 1, options.message_ns) + options.message_ns
-    first = 0
-    for stop in np.searchsorted(events.t_ns, ends_ns).tolist():
-        if part := events[first:stop]:
-            stamp_ns = int(part.t_ns[-1])
-            yield stamp_ns, encode.events(part, stamp_ns, frame_id(stream), ros1)
-        first = stop
