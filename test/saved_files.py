@@ -5,6 +5,7 @@ import unicodedata
 import zipfile
 
 import numpy as np
+import pyarrow.parquet as pq
 
 from mvsec_bridge.samples import Cloud, Events, Image
 from mvsec_bridge.settings import load_settings
@@ -50,6 +51,7 @@ def mac_zip(folder):
 
 SAVED_FORMS = {
     "crlf": _lines(lambda text: text.replace("\n", "\r\n")),
+    "cr": _lines(lambda text: text.replace("\n", "\r")),
     "byte-order mark": _lines(lambda text: "\ufeff" + text),
     "tabs": _lines(lambda text: text.replace(" ", "\t")),
     "commas": _lines(lambda text: text.replace(" ", ",")),
@@ -108,3 +110,7 @@ def content(source_class, *paths, **given):
     samples, losses = read_all(source_class, *paths, **given)
     assert losses == []
     return {stream: rows(items) for stream, items in samples.items()}
+
+
+def table(dataset, name):
+    return pq.read_table(dataset / name)

@@ -128,3 +128,7 @@ def test_a_bad_line_and_a_missing_file_are_named(tmp_path):
 def test_a_file_without_data_is_pointed_out(tmp_path, caplog):
     assert associate(*write(tmp_path, "1.0;a\n", "1.0 b\n")) == []
     assert "first é.TXT has no line" in caplog.text
+
+
+def test_fuzz_finding_a_line_of_control_characters(tmp_path):
+    assert associate(*write(tmp_path, "1.0 a\n\x1e", "1.0 b\n")) == [(1.0, 1.0)]

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from mvsec_bridge.export.folder_writer import FolderWriter, write_png
+from mvsec_bridge.geometry.calibration import Calibration
 from mvsec_bridge.samples import Image, Snapshot
 from mvsec_bridge.sources.layouts import TUM_FILES, TUM_UNITS_PER_M
 
@@ -20,6 +21,12 @@ class TumWriter(FolderWriter):
 
     FILES = TUM_FILES
     HEADERS = True
+
+    def __init__(self, folder: Path, calibration: Calibration | None) -> None:
+        super().__init__(folder, calibration)
+        # Readers open both indexes, even where one stays empty.
+        self._open("image_left")
+        self._open("depth_left")
 
     def _file_name(self, stream: str, index: int, seconds: str) -> str:
         return f"{seconds}.png"

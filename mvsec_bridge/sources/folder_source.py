@@ -1,25 +1,25 @@
 """What a TUM folder and a text dataset share: a text file for each stream."""
 
+import fnmatch
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from mvsec_bridge.errors import InputError, SettingsError
+from mvsec_bridge.errors import CalibrationError, InputError, SettingsError
 from mvsec_bridge.geometry.calibration import Calibration
-from mvsec_bridge.geometry.camchain import Section, located, read_camchain
+from mvsec_bridge.geometry.calibration_files import parse_camchain
 from mvsec_bridge.limits import MAX_YAML_BYTES
 from mvsec_bridge.samples import Batch
 from mvsec_bridge.settings import Settings
 from mvsec_bridge.sources.base import Description
 from mvsec_bridge.sources.folders import Member, open_folder
 from mvsec_bridge.sources.interleave import interleave
-from mvsec_bridge.sources.layouts import CAMCHAIN_FILE, LIST_COLUMNS, columns_of
+from mvsec_bridge.sources.layouts import LIST_COLUMNS, columns_of
 from mvsec_bridge.sources.listed_files import ListedFiles
 from mvsec_bridge.sources.names import names_from_path
 from mvsec_bridge.sources.notes import NOTES_FILE, Notes
 from mvsec_bridge.sources.series_file import SeriesFile
 from mvsec_bridge.streams import STREAMS
 from mvsec_bridge.sync.association import pair_stamps
-from mvsec_bridge.yaml_files import parse_yaml
 
 
 class FolderSource:
@@ -73,12 +73,14 @@ class FolderSource:
         raise NotImplementedError
 
     def _calibration(self) -> Calibration | None:
-        if (found := self._small_file(CAMCHAIN_FILE)) is None:
-            return self._own_calibration()
-        text, label = found
-        content = parse_yaml(text, label)
-        with located(label):
-            return read_camchain(Section(content), label)
+        names = fnmatch.filter(self._folder.top_names(), "[!.]*amchain*.y*ml")
+        if len(names) > 1:
+            raise CalibrationError(
+                f"{self._folder.path} holds several calibrations: {', '.join(names)}. "
+                "Choose one with --calibration."
+            )
+        found = self._small_file(names[0]) if names else None
+        return parse_camchain(*found) if found else self._own_calibration()
 
     def _small_file(self, name: str) -> tuple[str, str] | None:
         """Return a file's text, and its name for messages."""
@@ -123,8 +125,9 @@ class FolderSource:
     def _pairs(self) -> dict[int, int] | None:
         """Pair the whole indexes, so that neither a missing file nor --start changes a pair."""
         images, depths = self._stored.get("image_left"), self._stored.get("depth_left")
+        depths = depths or self._stored.get("depth_rect_left")
         if not (isinstance(images, ListedFiles) and isinstance(depths, ListedFiles)):
             return None
         offsets_ns = self._settings.time_offsets_ns
-        offset_ns = offsets_ns.get("depth_left", 0) - offsets_ns.get("image_left", 0)
+        offset_ns = offsets_ns.get(depths.stream, 0) - offsets_ns.get("image_left", 0)
         return pair_stamps(images.stamps_ns, depths.stamps_ns, offset_ns=offset_ns)

@@ -61,6 +61,10 @@ class Folder(Protocol):
         """Return a file whatever its letter case, or None. May raise ``OutsideError``."""
         ...
 
+    def top_names(self) -> list[str]:
+        """Return what lies in the folder itself, in lower case."""
+        ...
+
     def files(self, members: Collection[Member]) -> list[Path]:
         """Return the files on disk that hold these members."""
         ...
@@ -111,6 +115,9 @@ class _Directory:
             return None
         return Member(os.path.join(self.path, name), file, os.path.getsize(file))
 
+    def top_names(self) -> list[str]:
+        return sorted(map(_folded, os.listdir(self._root)))
+
     def files(self, members: Collection[Member]) -> list[Path]:
         return [Path(member.label) for member in members]
 
@@ -159,6 +166,11 @@ class _Archive:
         if _folded(name).startswith(("/", "../")):
             raise _outside(name, self.path)
         return self._members.get(_folded(posixpath.join(self._root, name)))
+
+    def top_names(self) -> list[str]:
+        root = _folded(self._root)
+        parts = map(posixpath.split, self._members)
+        return sorted(name for folder, name in parts if _folded(folder) == root)
 
     def files(self, members: Collection[Member]) -> list[Path]:
         return [self.path]

@@ -40,6 +40,7 @@ class SeriesFile:
         self.size: tuple[int, int] | None = None
         """The sensor's width and height, from a line above the events or set by the source."""
         self._columns = columns_of(stream)
+        self._ends_in_returns = b"\n" not in member.read(0, _PROBE_BYTES)
         self._data_start = self._find_data()
         self._counted = (0, 1)
         whole = member.size <= _BLOCK_BYTES
@@ -76,9 +77,13 @@ class SeriesFile:
                 block.series.width, block.series.height = self.size
             yield block.series
 
+    def _read(self, start: int, count: int) -> bytes:
+        data = self.member.read(start, count)
+        return data.replace(b"\r", b"\n") if self._ends_in_returns else data
+
     def _find_data(self) -> int:
         """Return where the first row begins, past a byte-order mark, titles and a size line."""
-        head = self.member.read(0, _PROBE_BYTES)
+        head = self._read(0, _PROBE_BYTES)
         lines = head.removeprefix(codecs.BOM_UTF8).decode("ascii", "replace").split("\n")
         titles = len(lines)
         for number, line in data_lines(lines):
@@ -111,8 +116,8 @@ class SeriesFile:
 
     def _lines(self, start: int, size: int) -> tuple[int, bytes]:
         """Return the whole lines that begin in a range, and where the first does."""
-        data = self.member.read(start, size + _PROBE_BYTES)
-        continues_line = start > self._data_start and self.member.read(start - 1, 1) != b"\n"
+        data = self._read(start, size + _PROBE_BYTES)
+        continues_line = start > self._data_start and self._read(start - 1, 1) != b"\n"
         first = (data.find(b"\n") + 1 or len(data)) if continues_line else 0
         stop = data.find(b"\n", size - 1) + 1
         if not stop and start + len(data) < self.member.size:
@@ -145,7 +150,7 @@ class SeriesFile:
 
     def _name_bad_line(self, block: _Block) -> str:
         index = int(block.bad_lines[0])
-        line = self.member.read(block.start, _BLOCK_BYTES + _PROBE_BYTES).split(b"\n", index + 1)
+        line = self._read(block.start, _BLOCK_BYTES + _PROBE_BYTES).split(b"\n", index + 1)
         number = self._line_at(block.start) + index
         text = line[index].decode(errors="replace")
         return bad_line(self.member.label, number, text, self._columns)
@@ -154,6 +159,6 @@ class SeriesFile:
         """Count lines only when one must be named, going on from the last count."""
         counted, number = self._counted if self._counted[0] <= position else (0, 1)
         for start in range(counted, position, _BLOCK_BYTES):
-            number += self.member.read(start, min(_BLOCK_BYTES, position - start)).count(b"\n")
+            number += self._read(start, min(_BLOCK_BYTES, position - start)).count(b"\n")
         self._counted = position, number
         return number

@@ -73,10 +73,9 @@ def _read_stamped(path: File) -> dict[float, str]:
     try:
         with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
             for number, line in data_lines(file):
-                stamp, *rest = line.replace(",", " ").split()
-                if rest:
+                if len(fields := line.replace(",", " ").split()) > 1:
                     try:
-                        rest_by_stamp[float(stamp)] = " ".join(rest)
+                        rest_by_stamp[float(fields[0])] = " ".join(fields[1:])
                     except ValueError:
                         raise InputError(bad_line(path, number, line, "seconds data...")) from None
     except OSError as error:

@@ -1,0 +1,110 @@
+"""Export a dataset's episodes: all of the output appears at once, or none of it."""
+
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from mvsec_bridge.episodes.reader import Episode, Store
+from mvsec_bridge.episodes.schema import MISSING_NS
+from mvsec_bridge.errors import DatasetError, SettingsError
+from mvsec_bridge.export.frames import Progress, stamps_ns
+from mvsec_bridge.streams import SIDES
+
+log = logging.getLogger(__name__)
+
+Write = Callable[[Episode, Path, Progress], None]
+_NEEDS = {"tum": ("images", "depth"), "dsec": ("events",)}
+
+
+def export(
+    dataset: Path | str,
+    to: str,
+    output: Path | str,
+    episodes: Sequence[int] = (),
+    progress: Progress = lambda fraction: None,
+) -> list[int]:
+    """Write ``tum``, ``text``, ``dsec`` or ``rerun``, and return the ids of the episodes written.
+
+    One episode goes to ``output`` itself. Several become a folder each in it, or for Rerun a
+    recording each in the one file.
+    """
+    write, output = _writer(to), Path(os.path.abspath(output))
+    _check_new(output, is_file=to == "rerun")
+    chosen = _choose(Store(dataset), to, episodes)
+    output.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=output.parent) as scratch:
+        whole = Path(scratch, "whole")
+        for done, episode in enumerate(chosen):
+
+            def report(fraction: float, done: int = done) -> None:
+                progress((done + fraction) / len(chosen))
+
+            if to != "rerun":
+                write(episode, whole / f"{episode.id:06d}" if len(chosen) > 1 else whole, report)
+            elif not done:
+                write(episode, whole, report)
+            else:
+                write(episode, part := Path(scratch, "part"), report)
+                # Rerun reads recordings that follow each other in a file.
+                with part.open("rb") as recording, whole.open("ab") as file:
+                    shutil.copyfileobj(recording, file)
+        # Renaming would replace a file that has appeared meanwhile, but never a filled folder.
+        if to == "rerun":
+            output.touch(exist_ok=False)
+        whole.rename(output)
+    return [episode.id for episode in chosen]
+
+
+def _writer(to: str) -> Write:
+    if to in ("tum", "text"):
+        from mvsec_bridge.export.folders import write_text, write_tum
+
+        return write_tum if to == "tum" else write_text
+    if to == "dsec":
+        from mvsec_bridge.export.dsec import write_dsec
+
+        return write_dsec
+    if to == "rerun":
+        from mvsec_bridge.export.rerun import write_rerun
+
+        return write_rerun
+    raise SettingsError(f"Cannot export to {to!r}. Give tum, text, dsec or rerun.")
+
+
+def _check_new(output: Path, is_file: bool) -> None:
+    """An empty folder will do, unless something stands on it."""
+    if not os.path.lexists(output):
+        return
+    in_use = output.is_symlink() or output.is_mount() or output == Path.cwd()
+    if is_file or in_use or not output.is_dir() or any(output.iterdir()):
+        raise DatasetError(f"{output} exists, and export never overwrites. Give a new path.")
+
+
+def _choose(store: Store, to: str, ids: Sequence[int]) -> list[Episode]:
+    known = [episode.id for episode in store.episodes]
+    if unknown := sorted(set(ids) - set(known)):
+        raise SettingsError(
+            f"{store.path} has no episode {unknown[0]}. Give one of {known!s:.200} with --episode."
+        )
+    wanted = [episode for episode in store.episodes if not ids or episode.id in ids]
+    parts = _NEEDS.get(to, ("events", "images", "depth"))
+    needs = " or ".join(parts)
+    chosen = [episode for episode in wanted if any(_has(episode, part) for part in parts)]
+    if not chosen:
+        raise DatasetError(
+            f"--to {to} needs {needs}, and no chosen episode of {store.path} has any. "
+            "See what it holds with mvsec-bridge info."
+        )
+    if left_out := [str(episode.id) for episode in wanted if episode not in chosen]:
+        log.warning("Left out for lack of %s: episode %s.", needs, ", ".join(left_out))
+    return chosen
+
+
+def _has(episode: Episode, part: str) -> bool:
+    if part == "events":
+        return any(episode.manifest.rows(f"events_{side}") for side in SIDES)
+    column = "jpeg_stamp_ns" if part == "images" else "depth_stamp_ns"
+    return any(stamp_ns != MISSING_NS for stamp_ns in stamps_ns(episode, column))

@@ -1,0 +1,90 @@
+"""An episode's events in the layout of DSEC."""
+
+import logging
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from mvsec_bridge.episodes.reader import Episode
+from mvsec_bridge.errors import DatasetError
+from mvsec_bridge.export.frames import Progress
+from mvsec_bridge.geometry.view import View
+from mvsec_bridge.limits import MAX_DSEC_SECONDS
+from mvsec_bridge.samples import Array
+from mvsec_bridge.streams import SIDES
+
+log = logging.getLogger(__name__)
+
+_CHUNK_ROWS = 2**15
+
+
+def write_dsec(episode: Episode, folder: Path, progress: Progress) -> None:
+    sides = [side for side in SIDES if episode.manifest.rows(f"events_{side}")]
+    # Both cameras share one offset, so that their indexes count the same milliseconds.
+    offset_us = min(int(next(episode.iter_events(side)).t_ns[0]) for side in sides) // 1000
+    total = sum(episode.manifest.rows(f"events_{side}") for side in sides)
+    done = finer = 0
+    for side in sides:
+        (place := folder / "events" / side).mkdir(parents=True)
+        last_ns = int(episode.last_events(side, 2**63 - 1, 1).t_ns[0])
+        span_us = last_ns // 1000 - offset_us
+        if span_us > MAX_DSEC_SECONDS * 10**6:
+            raise DatasetError(
+                f"The {side} events of episode {episode.id} span {span_us // 10**6} s, over the "
+                f"limit of {MAX_DSEC_SECONDS} s for DSEC's index. Export with --to text."
+            )
+        with h5py.File(place / "events.h5", "x") as file:
+            file["t_offset"] = np.int64(offset_us)
+            time_type = np.uint32 if span_us < 2**32 else np.int64
+            types = {"t": time_type, "x": np.uint16, "y": np.uint16, "p": np.uint8}
+            columns = {name: _Column(file, f"events/{name}", kind) for name, kind in types.items()}
+            index = _Column(file, "ms_to_idx", np.uint64)
+            for events in episode.iter_events(side):
+                t_us = events.t_ns // 1000
+                finer += np.count_nonzero(t_us * 1000 != events.t_ns)
+                t_us -= offset_us
+                starts_us = np.arange(index.rows, t_us[-1] // 1000 + 1) * 1000
+                index.append(columns["t"].rows + t_us.searchsorted(starts_us))
+                for column, values in zip(
+                    columns.values(), (t_us, events.x, events.y, events.p), strict=True
+                ):
+                    column.append(values)
+                done += len(events)
+                progress(done / total)
+            # DSEC's slicer looks up the millisecond after a window's end.
+            index.append(np.array([columns["t"].rows]))
+        _write_map(episode, side, place / "rectify_map.h5")
+    if finer:
+        log.warning(
+            "Episode %d: %d times were cut to DSEC's whole microseconds.", episode.id, finer
+        )
+
+
+def _write_map(episode: Episode, side: str, path: Path) -> None:
+    camera = episode.views[side].camera
+    if camera is None:
+        log.warning(
+            "Episode %d: the %s camera has no calibration, and so no %s.",
+            episode.id,
+            side,
+            path.name,
+        )
+        return
+    with h5py.File(path, "x") as file:
+        file["rectify_map"] = View(camera, rectify=True).event_map
+
+
+class _Column:
+    """Packed with gzip, which needs no HDF5 plugin, unlike DSEC's own Blosc."""
+
+    def __init__(self, file: h5py.File, name: str, kind: type) -> None:
+        self.rows = 0
+        self._dataset = file.create_dataset(
+            name, (0,), kind, maxshape=(None,), chunks=(_CHUNK_ROWS,), shuffle=True, compression=1
+        )
+
+    def append(self, values: Array) -> None:
+        self._dataset.resize((self.rows + len(values),))
+        self._dataset[self.rows :] = values.astype(self._dataset.dtype, copy=False)
+        self.rows += len(values)

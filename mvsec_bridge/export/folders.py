@@ -1,0 +1,140 @@
+"""An episode as a TUM folder or a text dataset, which ``convert`` reads back."""
+
+import logging
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from mvsec_bridge.episodes.reader import Episode, decode_jpeg
+from mvsec_bridge.episodes.schema import MISSING_NS
+from mvsec_bridge.export.frames import Picture, Progress, pictures, stamps_ns
+from mvsec_bridge.export.text import TextWriter
+from mvsec_bridge.export.tum import MAX_DEPTH_M, TumWriter
+from mvsec_bridge.geometry.calibration import Calibration, make_calibration, make_camera
+from mvsec_bridge.geometry.view import View
+from mvsec_bridge.samples import Array, Image, Poses
+from mvsec_bridge.sources.notes import NOTES_FILE, Notes
+from mvsec_bridge.streams import CAMERAS, SIDES, STREAMS
+from mvsec_bridge.sync.association import pair_stamps
+
+log = logging.getLogger(__name__)
+
+
+def write_tum(episode: Episode, folder: Path, progress: Progress) -> None:
+    """Everything describes the rows' left camera, so the calibration is that camera's alone."""
+    view, calibration = episode.views["left"], None
+    if view.camera is not None and view.model is not None:
+        size = view.camera.width, view.camera.height
+        left = make_camera(*size, view.model, view.intrinsics, view.distortion)
+        calibration = make_calibration({"left": left})
+    with closing(TumWriter(folder, calibration)) as writer:
+        if track := episode.track():
+            writer.write("pose", Poses(track.t_ns, track.values))
+        for picture in pictures(episode, ["left"], progress):
+            if picture.kind != "seg":
+                writer.write(f"{picture.kind}_left", Image(picture.stamp_ns, _pixels(picture)))
+    _write_notes(episode, folder)
+    if writer.lost_pixels:
+        log.warning(
+            "Episode %d: %d depth pixels lie beyond the %.1f m of TUM's PNGs, and became 0. "
+            "--to text keeps them.",
+            *(episode.id, writer.lost_pixels, MAX_DEPTH_M),
+        )
+
+
+def write_text(episode: Episode, folder: Path, progress: Progress) -> None:
+    """Events, images and poses are the raw cameras', as the layout has it. Depth is the rows'."""
+    views, manifest = episode.views, episode.manifest
+    with closing(TextWriter(folder, _text_calibration(episode))) as writer:
+        if track := episode.track():
+            raw = track.moved(np.linalg.inv(views["left"].T_raw_view))
+            writer.write("pose", Poses(raw.t_ns, raw.values))
+        for stream in manifest.streams:
+            if stream in STREAMS and STREAMS[stream].kind == "imu":
+                writer.write(stream, episode.imu(stream))
+        for cloud in episode.iter_clouds():
+            writer.write("lidar", cloud)
+
+        kept_raw = manifest.plan["keep_raw"]
+        raw_streams = ["seg", *(f"image_{camera}" for camera in CAMERAS)] if kept_raw else []
+        for stream, snapshot in episode.iter_snapshots("images", raw_streams):
+            writer.write(stream, snapshot)
+        resampled = False
+        for picture in pictures(episode, CAMERAS, lambda done: progress(done / 2)):
+            view = views[picture.camera]
+            if picture.kind == "depth":
+                stream = f"depth{'_rect' if view.rectified else ''}_{picture.camera}"
+                writer.write(stream, Image(picture.stamp_ns, _pixels(picture)))
+            elif not kept_raw:
+                stream = "seg" if picture.kind == "seg" else f"image_{picture.camera}"
+                writer.write(stream, Image(picture.stamp_ns, _on_raw_grid(picture, view)))
+                resampled |= view.rectified
+
+        done, total = 0, sum(manifest.rows(f"events_{side}") for side in SIDES)
+        for side in SIDES:
+            for events in episode.iter_events(side):
+                writer.write(f"events_{side}", events)
+                done += len(events)
+                progress(0.5 + done / total / 2)
+    _write_notes(episode, folder)
+    if resampled:
+        log.info(
+            "Episode %d: the rectified images were resampled to the raw pixels of the events. "
+            "To export the originals, convert with --keep-raw.",
+            episode.id,
+        )
+
+
+def _pixels(picture: Picture) -> Array:
+    if not isinstance(picture.content, bytes):
+        return picture.content
+    rgb = decode_jpeg(picture.content)
+    assert rgb is not None
+    return rgb
+
+
+def _on_raw_grid(picture: Picture, view: View) -> Array:
+    """Undo the rectification. What the view leaves out is black."""
+    pixels = _pixels(picture)
+    if pixels.ndim == 3 and np.array_equal(pixels[..., :2], pixels[..., 1:]):
+        pixels = np.ascontiguousarray(pixels[..., 0])
+    if not view.rectified:
+        return pixels
+    blending = cv2.INTER_NEAREST if picture.kind == "seg" else cv2.INTER_LINEAR
+    return cv2.remap(pixels, view.event_map, None, blending)  # type: ignore[call-overload]
+
+
+def _text_calibration(episode: Episode) -> Calibration | None:
+    """Fix the rectification that the depth is on. Stored stamps already hold the IMU's shift."""
+    if (calibration := episode.calibration) is None:
+        return None
+    cameras = {
+        name: replace(camera, rectification_given=True, timeshift_cam_imu_ns=0)
+        for name, camera in calibration.cameras.items()
+    }
+    return replace(calibration, cameras=cameras)
+
+
+def _follows_tum_rule(episode: Episode) -> bool:
+    """Tell whether pairing one to one gives every image the depth that its row has."""
+    images, depths = stamps_ns(episode, "jpeg_stamp_ns"), stamps_ns(episode, "depth_stamp_ns")
+    pairs = {i: d for i, d in zip(images, depths, strict=True) if d != MISSING_NS}
+    return pair_stamps(images, pairs.values()) == pairs
+
+
+def _write_notes(episode: Episode, folder: Path) -> None:
+    plan = episode.manifest.plan
+    notes = Notes(
+        plan["scene"],
+        plan["trajectory"],
+        plan["dataset"],
+        # Depth that was made from sweeps has their stamps.
+        "depth" if plan["anchor"] == "lidar" else plan["anchor"],
+        plan["depth_source"] or "sensor",
+        "one_to_one" if plan["anchor"] == "image" and _follows_tum_rule(episode) else "nearest",
+        tuple(episode.manifest.gravity or ()),
+    )
+    (folder / NOTES_FILE).write_text(notes.to_yaml(), encoding="utf-8")
