@@ -1,0 +1,104 @@
+"""Serialised messages to samples, a batch at a time."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import itemgetter
+from typing import NamedTuple
+
+from mvsec_bridge.errors import SettingsError
+from mvsec_bridge.samples import Arrival, Batch, CameraInfo, Loss, Sample, Snapshot
+from mvsec_bridge.streams import STREAMS
+from mvsec_bridge.wire import types
+from mvsec_bridge.wire.camera_info import decode_camera_info
+from mvsec_bridge.wire.clouds import decode_cloud
+from mvsec_bridge.wire.event_arrays import decode_event_arrays
+from mvsec_bridge.wire.event_packets import PacketDecoder
+from mvsec_bridge.wire.faults import WireError
+from mvsec_bridge.wire.fields import Data
+from mvsec_bridge.wire.images import decode_compressed_image, decode_image
+from mvsec_bridge.wire.series import decode_imu, decode_poses
+
+
+class Message(NamedTuple):
+    stream: str
+    arrival_ns: int
+    data: Data
+
+
+class BatchDecoder:
+    """Decodes the streams of one recording. Give it each stream's messages in order.
+
+    Samples own their memory, so the messages' buffers may be reused once ``decode`` returns.
+    """
+
+    def __init__(self) -> None:
+        self._topics: dict[str, str] = {}
+        self._series: dict[str, Callable[..., Sequence[Sample]]] = {}
+        self._singles: dict[str, Callable[[Data], Snapshot | CameraInfo]] = {}
+        self._counts: dict[str, int] = {}
+
+    def add_stream(self, stream: str, topic: str, type_name: str, ros1: bool) -> None:
+        """Say how a stream is serialised. Saying so again keeps its count of messages."""
+        kind, layout = STREAMS[stream].kind, types.layout_of(type_name)
+        if types.kind_of(layout) != ("image" if kind in ("depth", "seg") else kind):
+            raise SettingsError(
+                f"{topic} has the type {type_name}, which cannot feed {stream}. "
+                f"Map {stream} to a topic that holds {kind} messages."
+            )
+        self._topics[stream] = topic
+        if layout == types.EVENT_ARRAY:
+            self._series[stream] = partial(decode_event_arrays, ros1=ros1)
+        elif layout == types.EVENT_PACKET:
+            self._series[stream] = PacketDecoder(topic, ros1).decode
+        elif kind == "imu":
+            self._series[stream] = partial(decode_imu, layout=layout, ros1=ros1)
+        elif kind in ("pose", "tf"):
+            self._series[stream] = partial(decode_poses, layout=layout, ros1=ros1)
+        elif kind == "lidar":
+            self._singles[stream] = partial(decode_cloud, ros1=ros1)
+        elif kind == "camera_info":
+            self._singles[stream] = partial(decode_camera_info, ros1=ros1)
+        else:
+            decode = decode_image if layout == types.IMAGE else decode_compressed_image
+            self._singles[stream] = partial(decode, ros1=ros1, kind=kind)
+
+    def skip(self, stream: str, count: int) -> None:
+        """Count messages that will not be decoded, so that later samples keep their index."""
+        self._counts[stream] = self._counts.get(stream, 0) + count
+
+    def decode(self, messages: Sequence[Message]) -> Batch:
+        """Return the samples in order of arrival, and a ``Loss`` for each bad message.
+
+        The events, IMU readings or poses of a stream become one sample, which stands where their
+        first message did and has the arrival time of their last. Empty samples are left out.
+        """
+        batch = Batch()
+        placed: list[tuple[int, Arrival]] = []
+        positions: dict[str, list[int]] = {stream: [] for stream in self._topics}
+        for position, message in enumerate(messages):
+            positions[message[0]].append(position)
+        for stream, own in positions.items():
+            if not own:
+                continue
+            reject = partial(self._reject, batch, stream)
+            if stream in self._series:
+                samples = self._series[stream]([messages[at][2] for at in own], reject=reject)
+                arrival_ns = messages[own[-1]][1]
+                placed += [(own[0], Arrival(stream, sample, arrival_ns)) for sample in samples]
+                continue
+            for index, position in enumerate(own, self._counts.get(stream, 0)):
+                _, arrival_ns, data = messages[position]
+                try:
+                    sample = self._singles[stream](data)
+                except WireError as error:
+                    reject(error)
+                    continue
+                if not isinstance(sample, CameraInfo):
+                    sample.index = index
+                placed.append((position, Arrival(stream, sample, arrival_ns)))
+            self.skip(stream, len(own))
+        batch.arrivals = [arrival for _, arrival in sorted(placed, key=itemgetter(0))]
+        return batch
+
+    def _reject(self, batch: Batch, stream: str, error: WireError) -> None:
+        batch.losses.append(Loss(stream, error.cause, 1, f"{self._topics[stream]}: {error}"))

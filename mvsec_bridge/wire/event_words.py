@@ -1,0 +1,159 @@
+"""The 16-bit word streams ``libcaer_cmp`` and ``evt3``, decoded with array operations.
+
+Both are state machines. Four kinds of word set a register: the high and the low 12 bits of the
+time in microseconds, the fixed coordinate, and the base of a vector. The other words emit events
+along the free coordinate: one event, or one for each set bit of a vector, which then moves the
+base on. So an event needs the latest word of each kind before it, and one running sum, which
+packs four counters into 64 bits, finds all four at once.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from mvsec_bridge.samples import Array, Events
+
+NS_PER_LOW = 1000
+NS_PER_HIGH = 4096 * NS_PER_LOW
+CODE_SHIFT = 12
+PAYLOAD_MASK = 0xFFF
+COORDINATE_MASK = 0x7FF
+POLARITY_BIT = 0x800
+
+# Small enough to stay in cache, and for a 16-bit counter.
+PIECE_WORDS = 32_768
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """The codes in the top four bits of a word. ``vectors`` gives the width of each kind."""
+
+    high: int
+    low: int
+    fixed: int
+    base: int
+    single: int
+    vectors: tuple[tuple[int, int], ...]
+    fixed_is_x: bool
+
+    @cached_property
+    def counter_steps(self) -> Array:
+        steps = np.zeros((16, 4), np.uint16)
+        steps[[self.high, self.low, self.fixed, self.base], range(4)] = 1
+        return steps.view(np.uint64).ravel()
+
+    @cached_property
+    def widths(self) -> Array:
+        widths = np.zeros(16, np.uint16)
+        for code, width in self.vectors:
+            widths[code] = width
+        return widths
+
+    def bit_masks(self, words: Array) -> Array:
+        """Return, for each word, one set bit for each event that it emits."""
+        codes = words >> CODE_SHIFT
+        masks = (codes == self.single).astype("<u2")
+        for code, width in self.vectors:
+            masks |= (words & ((1 << width) - 1)) * (codes == code)
+        return masks
+
+
+LIBCAER_CMP = Dialect(high=0, low=1, fixed=2, base=4, single=3, vectors=((5, 8),), fixed_is_x=True)
+EVT3 = Dialect(
+    high=8, low=6, fixed=0, base=3, single=2, vectors=((5, 8), (4, 12)), fixed_is_x=False
+)
+
+HighTimes = Callable[[Array, Array], Array]
+"""Maps the positions and the payloads of time-high words, in order, to nanoseconds."""
+
+
+def count_events(words: Array, dialect: Dialect) -> int:
+    return sum(
+        np.count_nonzero(
+            np.unpackbits(dialect.bit_masks(words[start : start + PIECE_WORDS]).view(np.uint8))
+        )
+        for start in range(0, len(words), PIECE_WORDS)
+    )
+
+
+class WordDecoder:
+    """Holds the registers from one call to the next."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+        self._high_ns = self._low = self._fixed = 0
+        self._base = self._base_polarity = 0
+
+    def decode(self, words: Array, message_offsets: Array, high_times: HighTimes) -> Events:
+        """Decode the joined words of messages that begin at ``message_offsets``."""
+        parts = []
+        bounds = np.zeros(len(message_offsets), np.int64)
+        for start in range(0, len(words), PIECE_WORDS):
+            events, positions = self._piece(words[start : start + PIECE_WORDS], start, high_times)
+            parts.append(events)
+            bounds += positions.searchsorted(message_offsets - start)
+        events = Events.concatenate(parts)
+        events.message_starts = bounds[bounds < np.append(bounds[1:], len(events))]
+        return events
+
+    def _piece(self, words: Array, start: int, high_times: HighTimes) -> tuple[Events, Array]:
+        """Return the events, and the position in ``words`` of the word behind each."""
+        dialect = self.dialect
+        codes = (words >> CODE_SHIFT).astype(np.uint8)
+        emits = codes == dialect.single
+        for code, _ in dialect.vectors:
+            emits |= codes == code
+        positions = emits.nonzero()[0]
+        counters = dialect.counter_steps.take(codes)
+        np.cumsum(counters, out=counters)
+        seen = counters.take(positions).view(np.uint16).reshape(-1, 4)
+
+        at = (codes == dialect.high).nonzero()[0]
+        highs_ns = _after(self._high_ns, high_times(at + start, words.take(at) & PAYLOAD_MASK))
+        lows = _after(self._low, words.compress(codes == dialect.low) & PAYLOAD_MASK)
+        fixeds = _after(self._fixed, words.compress(codes == dialect.fixed) & COORDINATE_MASK)
+        self._high_ns, self._low, self._fixed = int(highs_ns[-1]), int(lows[-1]), int(fixeds[-1])
+
+        t_ns = lows.take(seen[:, 1]).astype(np.int64)
+        t_ns *= NS_PER_LOW
+        t_ns += highs_ns.take(seen[:, 0])
+        fixed = fixeds.take(seen[:, 2])
+        emitters = words.take(positions)
+        free = emitters & COORDINATE_MASK
+        p = (emitters & POLARITY_BIT) != 0
+
+        vectors = (emitters >> CODE_SHIFT != dialect.single).nonzero()[0]
+        bases = words.compress(codes == dialect.base)
+        if len(vectors) or len(bases):
+            widths = dialect.widths.take(emitters.take(vectors) >> CODE_SHIFT)
+            free[vectors], p[vectors] = self._vector_starts(bases, seen[vectors, 3], widths)
+        if len(vectors):
+            masks = dialect.bit_masks(emitters).view(np.uint8)
+            bits = np.unpackbits(masks, bitorder="little").view(bool).nonzero()[0]
+            rows = bits >> 4
+            t_ns, fixed, free, p, positions = (
+                column.take(rows) for column in (t_ns, fixed, free, p, positions)
+            )
+            free += bits.astype(np.uint16) & 15
+        x, y = (fixed, free) if dialect.fixed_is_x else (free, fixed)
+        return Events(t_ns, x, y, p), positions
+
+    def _vector_starts(self, bases: Array, which: Array, widths: Array) -> tuple[Array, Array]:
+        """Return each vector's first coordinate and polarity. ``which`` counts bases before it."""
+        polarities = _after(self._base_polarity, (bases & POLARITY_BIT) != 0)
+        moved = _after(0, np.cumsum(widths, dtype=np.uint16))
+        vectors_before = np.bincount(which, minlength=len(polarities)).cumsum()[:-1]
+        origins = _after(self._base, (bases & COORDINATE_MASK) - moved.take(vectors_before))
+        self._base = (int(origins[-1]) + int(moved[-1])) & 0xFFFF
+        self._base_polarity = int(polarities[-1])
+        return origins.take(which) + moved[:-1], polarities.take(which)
+
+
+def _after(first: int, values: Array) -> Array:
+    """Return a register's history: the value that it had, then those that words gave it."""
+    history = np.empty(len(values) + 1, values.dtype)
+    history[0] = first
+    history[1:] = values
+    return history

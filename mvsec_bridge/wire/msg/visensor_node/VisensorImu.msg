@@ -1,0 +1,7 @@
+std_msgs/Header header
+geometry_msgs/Quaternion orientation
+geometry_msgs/Vector3 angular_velocity
+geometry_msgs/Vector3 linear_acceleration
+geometry_msgs/Vector3 magnetometer
+float64 pressure
+float64 temperature

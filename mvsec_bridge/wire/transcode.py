@@ -1,0 +1,137 @@
+"""ROS 1 messages to ROS 2's CDR: a rig's types field by field, and the rest through rosbags."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mvsec_bridge.wire import types
+from mvsec_bridge.wire.clouds import read_cloud, write_cloud
+from mvsec_bridge.wire.event_arrays import PIECE_EVENTS, record_type, write_records
+from mvsec_bridge.wire.event_packets import read_packet, write_packet
+from mvsec_bridge.wire.faults import MalformedError
+from mvsec_bridge.wire.fields import Data, Reader, Writer
+from mvsec_bridge.wire.series import SHAPES, Shape
+
+if TYPE_CHECKING:
+    from rosbags.typesys.store import Typestore
+
+
+def to_cdr(type_name: str, data: Data, ros1_definition: str) -> bytes:
+    """Convert one message to the type ``ros2_type(type_name)``. Raises ``MessageError``."""
+    copy = _COPIERS.get(types.layout_of(type_name))
+    if copy is None:
+        return _through_rosbags(types.normal_type(type_name), data, ros1_definition)
+    reader, writer = Reader(data, ros1=True), Writer(ros1=False)
+    copy(reader, writer)
+    reader.finish()
+    return writer.finish()
+
+
+@lru_cache(maxsize=256)
+def cdr_typestore(type_name: str, ros1_definition: str) -> "Typestore":
+    """Return a store that describes what ``to_cdr`` makes of this type. Raises ``MessageError``."""
+    from rosbags.typesys import Stores, TypesysError, get_types_from_msg, get_typestore
+
+    if types.kind_of(type_name):
+        return types.typestore(ros1=False)
+    name = types.normal_type(type_name)
+    header = "std_msgs/msg/Header"
+    store = get_typestore(Stores.EMPTY)
+    try:
+        found = get_types_from_msg(ros1_definition, name)
+        store.register(found | {header: types.typestore(ros1=False).fielddefs[header]})
+        store.get_msgdef(name)
+    except (TypesysError, KeyError, SyntaxError, RecursionError):
+        raise MalformedError(f"the definition of {name} cannot be read") from None
+    return store
+
+
+def _through_rosbags(name: str, data: Data, ros1_definition: str) -> bytes:
+    from rosbags.serde import SerdeError
+
+    store = cdr_typestore(name, ros1_definition)
+    try:
+        return bytes(store.ros1_to_cdr(data, name))
+    except SerdeError:
+        raise MalformedError(f"{len(data)} bytes do not fit the definition of {name}") from None
+
+
+def _copy_numbers(reader: Reader, writer: Writer, codes: str) -> tuple[int, ...]:
+    values = reader.numbers(codes)
+    writer.numbers(codes, *values)
+    return values
+
+
+def _copy_stamped(reader: Reader, writer: Writer, shape: Shape) -> None:
+    writer.header(*reader.header())
+    if shape.has_child:
+        writer.text(reader.text())
+    writer.doubles(reader.doubles(shape.doubles))
+
+
+def _copy_tf(reader: Reader, writer: Writer) -> None:
+    for _ in range(*_copy_numbers(reader, writer, "I")):
+        _copy_stamped(reader, writer, SHAPES[types.TRANSFORM])
+
+
+def _copy_image(reader: Reader, writer: Writer) -> None:
+    writer.header(*reader.header())
+    _copy_numbers(reader, writer, "II")
+    writer.text(reader.text())
+    _copy_numbers(reader, writer, "B")
+    _copy_numbers(reader, writer, "I")
+    writer.blob(reader.blob())
+
+
+def _copy_compressed_image(reader: Reader, writer: Writer) -> None:
+    writer.header(*reader.header())
+    writer.text(reader.text())
+    writer.blob(reader.blob())
+
+
+def _copy_camera_info(reader: Reader, writer: Writer) -> None:
+    writer.header(*reader.header())
+    _copy_numbers(reader, writer, "II")
+    writer.text(reader.text())
+    (coefficients,) = _copy_numbers(reader, writer, "I")
+    writer.doubles(reader.doubles(coefficients + 9 + 9 + 12))
+    _copy_numbers(reader, writer, "IIIIIIB")
+
+
+def _wide_record(ros1: bool) -> np.dtype[np.void]:
+    """Return the event record with x and y as one number and the time as one, for fewer passes."""
+    record = record_type(ros1)
+    offsets = [(record.fields or {})[name][1] for name in ("x", "s", "p")]
+    names, formats = ["xy", "t", "p"], ["<u4", "<u8", "u1"]
+    return np.dtype(
+        {"names": names, "formats": formats, "offsets": offsets, "itemsize": record.itemsize}
+    )
+
+
+_ROS1_EVENT, _CDR_EVENT = _wide_record(ros1=True), _wide_record(ros1=False)
+
+
+def _copy_events(reader: Reader, writer: Writer) -> None:
+    writer.header(*reader.header())
+    height, width, count = reader.numbers("III")
+    source = np.frombuffer(reader.take(count * _ROS1_EVENT.itemsize), _ROS1_EVENT)
+    target = np.zeros(count, _CDR_EVENT)
+    for start in range(0, count, PIECE_EVENTS):
+        old, new = source[start : start + PIECE_EVENTS], target[start : start + PIECE_EVENTS]
+        # Fast CDR refuses a bool that is neither 0 nor 1.
+        new["xy"], new["t"], new["p"] = old["xy"], old["t"], old["p"].astype(bool)
+    write_records(writer, width, height, target)
+
+
+_COPIERS: dict[str, Callable[[Reader, Writer], None]] = {
+    **{layout: partial(_copy_stamped, shape=shape) for layout, shape in SHAPES.items()},
+    types.EVENT_ARRAY: _copy_events,
+    types.EVENT_PACKET: lambda reader, writer: write_packet(writer, read_packet(reader)),
+    types.CLOUD: lambda reader, writer: write_cloud(writer, read_cloud(reader)),
+    types.IMAGE: _copy_image,
+    types.COMPRESSED_IMAGE: _copy_compressed_image,
+    types.CAMERA_INFO: _copy_camera_info,
+    types.TF: _copy_tf,
+}
