@@ -1,0 +1,46 @@
+"""Where, on one run of the clock, episodes begin and end."""
+
+import math
+from bisect import bisect_right
+from typing import NamedTuple
+
+
+class Stretch(NamedTuple):
+    """A half-open range of stamps. The first has no start and the last no end."""
+
+    start_ns: float
+    end_ns: float
+    paused: bool
+
+
+class Cuts:
+    """Cuts that were asked for and, after each of them, one every ``length_ns``."""
+
+    def __init__(self, length_ns: int, paused: bool) -> None:
+        self.origin_ns: int | None = None
+        """Where the first episode's length is measured from."""
+        self._length_ns = length_ns
+        self._starts_ns: list[float] = [-math.inf]
+        self._paused = [paused]
+
+    @property
+    def last_ns(self) -> float:
+        return self._starts_ns[-1]
+
+    def add(self, start_ns: float, paused: bool) -> None:
+        if start_ns <= self.last_ns:
+            self._paused[-1] = paused
+        else:
+            self._starts_ns.append(start_ns)
+            self._paused.append(paused)
+
+    def at(self, t_ns: float) -> Stretch:
+        index = bisect_right(self._starts_ns, t_ns) - 1
+        start_ns, end_ns = [*self._starts_ns[index : index + 2], math.inf][:2]
+        origin_ns = start_ns if index else self.origin_ns
+        if self._length_ns and origin_ns is not None and not self._paused[index]:
+            number = (max(t_ns, origin_ns) - origin_ns) // self._length_ns
+            end_ns = min(end_ns, origin_ns + (number + 1) * self._length_ns)
+            if number:
+                start_ns = origin_ns + number * self._length_ns
+        return Stretch(start_ns, end_ns, self._paused[index])

@@ -1,0 +1,173 @@
+"""Writes one episode: counts on the pipeline's thread, and encodes on the tables' own."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor, Future, wait
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mvsec_bridge.episodes import rows
+from mvsec_bridge.episodes.lanes import Lanes
+from mvsec_bridge.episodes.layout import TABLES, manifest_path, table_of, write_whole
+from mvsec_bridge.episodes.manifest import NOT_KEPT, Manifest, StreamRecord
+from mvsec_bridge.episodes.placeholders import fill_placeholders
+from mvsec_bridge.episodes.tables import EventTable, RowTable
+from mvsec_bridge.frames import Frame
+from mvsec_bridge.plan import Plan
+from mvsec_bridge.samples import Array, Events, Image, Snapshot, Timed
+
+_EVENT_BYTES = 13
+_SERIES_ROW_BYTES = 160
+_SIZED_STREAMS = ("image_left", "depth_left", "depth_rect_left", "events_left", "events_right")
+
+
+def size_of(sample: Timed) -> int:
+    """Count a sample's rows: one for a picture or a sweep."""
+    return 1 if isinstance(sample, Snapshot) else len(sample)
+
+
+def _snapshot_bytes(sample: Snapshot) -> int:
+    return (sample.pixels if isinstance(sample, Image) else sample.points).nbytes
+
+
+def finish_episode(dataset: Path, manifest: Manifest, state: str) -> None:
+    """Fill in what only the end could tell, and then declare the episode done."""
+    for shard in manifest.shards_of("frames"):
+        fill_placeholders(dataset / shard.path, manifest.num_frames, manifest.gravity)
+    manifest.state = state
+    manifest.save(dataset)
+
+
+class EpisodeWriter:
+    def __init__(
+        self,
+        dataset: Path,
+        manifest: Manifest,
+        plan: Plan,
+        lanes: Lanes,
+        pool: Executor,
+        live: bool,
+    ) -> None:
+        self.manifest = manifest
+        self._dataset = dataset
+        self._plan = plan
+        self._lanes = lanes
+        self._pool = pool
+        self._live = live
+        self._tables: dict[str, Any] = {}
+        self._last_partners: dict[str, tuple[int, int]] = {}
+
+    def sample(self, stream: str, sample: Timed, outlier: bool) -> None:
+        record = self.manifest.record(stream)
+        record.received += size_of(sample)
+        if outlier:
+            record.outliers += size_of(sample)
+        else:
+            _note_times(record, [sample.stamp_ns] if isinstance(sample, Snapshot) else sample.t_ns)
+        if isinstance(sample, Events) and sample.width:
+            record.width, record.height = sample.width, sample.height
+        elif isinstance(sample, Image):
+            record.height, record.width = sample.pixels.shape[:2]
+        if isinstance(sample, Snapshot) and not self._plan.keep_raw:
+            record.drop(NOT_KEPT, 1)
+            return
+        record.written += size_of(sample)
+        name = table_of(stream)
+        add = self._table(name).add
+        if isinstance(sample, Events):
+            self._lanes.submit(name, partial(add, sample, outlier), len(sample) * _EVENT_BYTES)
+        elif isinstance(sample, Snapshot):
+            size = _snapshot_bytes(sample)
+            self._lanes.submit(name, lambda: add(rows.snapshot_row(stream, sample), size), size)
+        else:
+            size = len(sample) * _SERIES_ROW_BYTES
+            self._lanes.submit(name, partial(add, (stream, sample), size), size)
+
+    def frame(self, frame: Frame) -> None:
+        record = self.manifest.record("frames")
+        height, width = self._blank_shape()
+        table = self._table("frames")
+        row = self._pool.submit(rows.frame_row, frame, record.written, (height, width))
+        record.received += 1
+        record.written += 1
+        _note_times(record, [frame.stamp_ns])
+        # A waiting frame holds its raw partners, the same again in the view, and any lidar depth.
+        size = 2 * sum(map(_snapshot_bytes, frame.partners.values()))
+        size += 8 * height * width if self._plan.depth_source == "lidar" else 0
+        self._lanes.submit(
+            "frames", lambda: table.add(row.result(), rows.row_bytes(row.result())), size
+        )
+
+    def used_in_row(self, stream: str, partner: Snapshot) -> None:
+        """Count a sample that is not kept raw as written, once, however many rows it serves."""
+        record = self.manifest.streams.get(stream)
+        identity = partner.index, partner.stamp_ns
+        if record and NOT_KEPT in record.dropped and self._last_partners.get(stream) != identity:
+            self._last_partners[stream] = identity
+            record.drop(NOT_KEPT, -1)
+            record.written += 1
+
+    def flush(self) -> None:
+        for name, table in self._tables.items():
+            self._lanes.submit(name, table.flush)
+
+    def checkpoint(self, gravity: Array | None) -> None:
+        """Save the counts so far, for ``recover``."""
+        self._describe(gravity)
+        self._take_from_tables()
+        path = manifest_path(self._dataset, self.manifest.episode_id)
+        self._lanes.submit("manifest", partial(write_whole, path, self.manifest.to_text()))
+
+    def finish(self, gravity: Array | None, then: Callable[[], None]) -> None:
+        """Close the episode in the background, and call ``then`` there once it is whole."""
+        self._describe(gravity)
+        closing = [self._lanes.submit(name, table.close) for name, table in self._tables.items()]
+        self._lanes.submit("manifest", partial(self._finish, closing, then))
+
+    def abandon(self) -> None:
+        """Close the files after a failure, once the lanes have stopped."""
+        for table in self._tables.values():
+            table.abandon()
+
+    def _finish(self, closing: list[Future[None]], then: Callable[[], None]) -> None:
+        wait(closing)
+        self._lanes.check()
+        self._take_from_tables()
+        finish_episode(self._dataset, self.manifest, "finished")
+        then()
+
+    def _describe(self, gravity: Array | None) -> None:
+        self.manifest.gravity = None if gravity is None else np.asarray(gravity, float).tolist()
+        # Live, the plan gains topics that appear late.
+        self.manifest.plan = self._plan.to_json()
+        for stream, record in self.manifest.streams.items():
+            record.topic = self._plan.topics.get(stream, "")
+
+    def _take_from_tables(self) -> None:
+        tables = [self._tables[name] for name in TABLES if name in self._tables]
+        self.manifest.shards = [shard for table in tables for shard in table.shards]
+        for name, table in self._tables.items():
+            if isinstance(table, EventTable):
+                self.manifest.streams[name].late += table.take_late()
+
+    def _table(self, name: str) -> Any:
+        if name not in self._tables:
+            shard_bytes = self._plan.settings.shard_mb * 10**6
+            kind = EventTable if name.startswith("events") else RowTable
+            episode_id = self.manifest.episode_id
+            self._tables[name] = kind(self._dataset, name, episode_id, shard_bytes, self._live)
+        return self._tables[name]
+
+    def _blank_shape(self) -> tuple[int, int]:
+        sizes = [self._plan.views["left"].camera, *map(self.manifest.streams.get, _SIZED_STREAMS)]
+        return next(((size.height, size.width) for size in sizes if size and size.width), (0, 0))
+
+
+def _note_times(record: StreamRecord, stamps_ns: Array | list[int]) -> None:
+    t_ns = np.asarray(stamps_ns, np.int64)
+    record.activity.add(t_ns, record.last_ns)
+    first_ns, last_ns = int(t_ns.min()), int(t_ns.max())
+    record.first_ns = first_ns if record.first_ns is None else min(record.first_ns, first_ns)
+    record.last_ns = last_ns if record.last_ns is None else max(record.last_ns, last_ns)

@@ -1,0 +1,141 @@
+"""Events as Parquet row groups, laid out with array operations and compressed by Arrow's codecs.
+
+pyarrow's writer takes twice as long, mostly in visiting each value. It also packs time steps to
+odd bit widths, which hides their repeats from the compressor; whole bytes end up a third smaller.
+Field ids and codes are those of parquet.thrift.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from mvsec_bridge.episodes import thrift
+from mvsec_bridge.episodes.thrift import Value, binary, i32, i64, list_of, struct, varint, zigzag
+from mvsec_bridge.samples import Array, Events
+
+MAGIC = b"PAR1"
+
+_BOOLEAN, _INT32, _INT64 = 0, 1, 2
+_PLAIN, _RLE, _DELTA_BINARY_PACKED, _BYTE_STREAM_SPLIT = 0, 3, 5, 9
+_REQUIRED, _UINT_16, _DATA_PAGE = 0, 12, 0
+_CODECS = {None: 0, "zstd": 6, "lz4_raw": 7}
+
+# Time steps share a width within a block, so one long pause widens only this many.
+_BLOCK = 4096
+
+
+class _Column(NamedTuple):
+    name: bytes
+    physical: int
+    encoding: int
+    codec: tuple[str, int | None] | None
+    quick_codec: tuple[str, int | None] | None
+
+
+_COLUMNS = (
+    _Column(b"episode_id", _INT32, _DELTA_BINARY_PACKED, None, None),
+    _Column(b"t_ns", _INT64, _DELTA_BINARY_PACKED, ("zstd", 3), None),
+    _Column(b"x", _INT32, _BYTE_STREAM_SPLIT, ("zstd", 1), ("lz4_raw", None)),
+    _Column(b"y", _INT32, _BYTE_STREAM_SPLIT, ("zstd", 1), ("lz4_raw", None)),
+    _Column(b"p", _BOOLEAN, _PLAIN, ("zstd", 1), None),
+)
+
+
+def _delta_header(count: int, first: int) -> bytes:
+    return varint(_BLOCK) + varint(1) + varint(count) + zigzag(first)
+
+
+def _constant(value: int, count: int) -> bytes:
+    blocks = -(-(count - 1) // _BLOCK)
+    return _delta_header(count, value) + b"\0\0" * blocks
+
+
+def _rising(t_ns: Array) -> bytes:
+    steps = np.empty((-(-(len(t_ns) - 1) // _BLOCK), _BLOCK), np.uint64)
+    flat, unsigned = steps.reshape(-1), t_ns.view(np.uint64)
+    np.subtract(unsigned[1:], unsigned[:-1], out=flat[: len(t_ns) - 1])
+    flat[len(t_ns) - 1 :] = 0
+    narrow = steps.astype(np.uint16)
+    parts = [_delta_header(len(t_ns), int(t_ns[0]))]
+    for index, largest in enumerate(steps.max(axis=1).tolist()):
+        if largest < 2**16:
+            block = narrow[index]
+        else:
+            block = steps[index].astype(np.uint32 if largest < 2**32 else np.uint64)
+        parts += [bytes([0, 8 * block.itemsize]), block.data]
+    return b"".join(parts)
+
+
+def _byte_planes(values: Array) -> memoryview:
+    planes = np.empty((4, len(values)), np.uint8)
+    planes[0] = values
+    planes[1] = values >> 8
+    planes[2:] = 0
+    return planes.reshape(-1).data
+
+
+def _statistics(low: int, high: int, size: int) -> Value:
+    high_bytes, low_bytes = (value.to_bytes(size, "little", signed=True) for value in (high, low))
+    return struct({3: i64(0), 5: binary(high_bytes), 6: binary(low_bytes)})
+
+
+def encode_group(events: Events, episode_id: int, offset: int, quick: bool) -> tuple[bytes, bytes]:
+    """Return the pages of sorted events, to be written at ``offset``, and their footer entry.
+
+    ``quick`` takes a third of the time and nearly twice the space.
+    """
+    rows = len(events)
+    pages = (
+        _constant(episode_id, rows),
+        _rising(events.t_ns),
+        _byte_planes(events.x),
+        _byte_planes(events.y),
+        np.packbits(events.p, bitorder="little").data,
+    )
+    statistics = {
+        b"episode_id": _statistics(episode_id, episode_id, 4),
+        b"t_ns": _statistics(int(events.t_ns[0]), int(events.t_ns[-1]), 8),
+    }
+    parts, chunks, plain_bytes = [], [], 0
+    for column, page in zip(_COLUMNS, pages, strict=True):
+        codec = column.quick_codec if quick else column.codec
+        body = pa.Codec(*codec).compress(page) if codec else page
+        values = struct({1: i32(rows), 2: i32(column.encoding), 3: i32(_RLE), 4: i32(_RLE)})
+        header = struct({1: i32(_DATA_PAGE), 2: i32(len(page)), 3: i32(len(body)), 5: values}).data
+        metadata = {
+            1: i32(column.physical),
+            2: list_of([i32(column.encoding)]),
+            3: list_of([binary(column.name)]),
+            4: i32(_CODECS[codec[0] if codec else None]),
+            5: i64(rows),
+            6: i64(len(header) + len(page)),
+            7: i64(len(header) + len(body)),
+            9: i64(offset),
+        }
+        if column.name in statistics:
+            metadata[12] = statistics[column.name]
+        chunks.append(struct({2: i64(0), 3: struct(metadata)}))
+        parts += [header, body]
+        offset += len(header) + len(body)
+        plain_bytes += len(header) + len(page)
+    return b"".join(parts), struct({1: list_of(chunks), 2: i64(plain_bytes), 3: i64(rows)}).data
+
+
+def encode_footer(entries: list[bytes], rows: int) -> bytes:
+    schema = [struct({4: binary(b"schema"), 5: i32(len(_COLUMNS))})]
+    for column in _COLUMNS:
+        element = {1: i32(column.physical), 3: i32(_REQUIRED), 4: binary(column.name)}
+        schema.append(struct(element | ({6: i32(_UINT_16)} if column.name in (b"x", b"y") else {})))
+    ordered_by_type = struct({1: struct({})})
+    footer = struct(
+        {
+            1: i32(2),
+            2: list_of(schema),
+            3: i64(rows),
+            4: list_of([Value(thrift.STRUCT, entry) for entry in entries]),
+            6: binary(b"mvsec_bridge"),
+            7: list_of([ordered_by_type] * len(_COLUMNS)),
+        }
+    ).data
+    return footer + len(footer).to_bytes(4, "little") + MAGIC

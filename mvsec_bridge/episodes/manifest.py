@@ -1,0 +1,245 @@
+"""An episode's manifest: where it came from, what became of every sample, and its shards."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from mvsec_bridge.episodes.activity import Activity
+from mvsec_bridge.episodes.layout import TABLES, episode_ids, manifest_path, write_whole
+from mvsec_bridge.errors import DatasetError
+from mvsec_bridge.limits import MAX_MANIFEST_BYTES
+from mvsec_bridge.samples import Loss
+from mvsec_bridge.streams import STREAMS
+
+FORMAT_VERSION = 1
+MAX_LOSSES = 200
+
+# Causes of drops that the settings or the user asked for. Any other means that data is missing.
+NOT_KEPT = "not_kept"
+PAUSED = "paused"
+INTENDED_DROPS = (NOT_KEPT, PAUSED, "incomplete")
+
+
+@dataclass
+class Shard:
+    """``path`` is relative to the dataset. ``checksum`` leaves out the placeholders of frames."""
+
+    path: str
+    rows: int
+    bytes: int
+    checksum: str
+
+    @property
+    def table(self) -> str:
+        return self.path.partition("/")[0]
+
+
+@dataclass
+class StreamRecord:
+    """What became of a stream's samples. Always, received = written + the sum of dropped.
+
+    Late, outlying and unmatched samples are among the received. ``lost`` counts messages that
+    never became samples, by cause. The times and the activity leave outliers out.
+    """
+
+    topic: str = ""
+    received: int = 0
+    written: int = 0
+    dropped: dict[str, int] = field(default_factory=dict)
+    late: int = 0
+    outliers: int = 0
+    unmatched: int = 0
+    lost: dict[str, int] = field(default_factory=dict)
+    first_ns: int | None = None
+    last_ns: int | None = None
+    width: int = 0
+    height: int = 0
+    activity: Activity = field(default_factory=Activity)
+
+    def drop(self, cause: str, count: int) -> None:
+        """Add to a cause, or take from it with a negative count."""
+        self.dropped[cause] = self.dropped.get(cause, 0) + count
+        if not self.dropped[cause]:
+            del self.dropped[cause]
+
+    def add_counts(self, other: "StreamRecord") -> None:
+        self.topic = self.topic or other.topic
+        for name in ("received", "written", "late", "outliers", "unmatched"):
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        for cause, count in other.dropped.items():
+            self.drop(cause, count)
+        for cause, count in other.lost.items():
+            self.lost[cause] = self.lost.get(cause, 0) + count
+
+
+@dataclass
+class Ledger:
+    """Counts by stream, with ``frames`` for the rows, and one loss for each stream and cause."""
+
+    streams: dict[str, StreamRecord] = field(default_factory=dict)
+    losses: list[Loss] = field(default_factory=list)
+
+    def record(self, stream: str) -> StreamRecord:
+        if stream not in self.streams:
+            self.streams[stream] = StreamRecord()
+        return self.streams[stream]
+
+    def count(self, stream: str, what: str, count: int) -> None:
+        """Mark samples as late or unmatched, or else receive and drop them for that cause."""
+        record = self.record(stream)
+        if what in ("late", "unmatched"):
+            setattr(record, what, getattr(record, what) + count)
+        else:
+            record.received += count
+            record.drop(what, count)
+
+    def lose(self, loss: Loss) -> None:
+        if loss.stream:
+            lost = self.record(loss.stream).lost
+            lost[loss.cause] = lost.get(loss.cause, 0) + loss.messages
+        self._keep_detail(loss)
+
+    def add(self, other: "Ledger") -> None:
+        for stream, record in other.streams.items():
+            self.record(stream).add_counts(record)
+        for loss in other.losses:
+            self._keep_detail(loss)
+
+    def _keep_detail(self, loss: Loss) -> None:
+        for index, known in enumerate(self.losses):
+            # Damage without a stream names a file, so each such detail is worth keeping.
+            same_text = loss.stream or known.detail == loss.detail or len(self.losses) >= MAX_LOSSES
+            if known[:2] == loss[:2] and same_text:
+                self.losses[index] = known._replace(messages=known.messages + loss.messages)
+                return
+        self.losses.append(loss)
+
+
+@dataclass(kw_only=True)
+class Manifest(Ledger):
+    """``state`` is ``open`` while being written, then ``finished``, or ``recovered`` after a crash.
+
+    ``plan`` is ``Plan.to_json()``. ``latched`` holds the CameraInfo and the static transforms.
+    ``siblings`` lists the ids of all the episodes that one conversion made.
+    """
+
+    episode_id: int
+    state: str = "open"
+    source: dict[str, Any]
+    plan: dict[str, Any]
+    gravity: list[float] | None = None
+    siblings: list[int] = field(default_factory=list)
+    shards: list[Shard] = field(default_factory=list)
+    latched: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def num_frames(self) -> int:
+        return self.rows("frames")
+
+    def shards_of(self, table: str) -> list[Shard]:
+        return [shard for shard in self.shards if shard.table == table]
+
+    def rows(self, table: str) -> int:
+        return sum(shard.rows for shard in self.shards_of(table))
+
+    def has_table_for(self, stream: str) -> bool:
+        """Tell whether each written sample of a stream is a row of its own."""
+        kind = STREAMS[stream].kind if stream in STREAMS else stream
+        if kind in ("image", "depth", "seg", "lidar"):
+            return bool(self.plan.get("keep_raw"))
+        return kind in ("frames", "events", "imu", "pose", "tf")
+
+    def to_text(self) -> str:
+        head = {"format_version": FORMAT_VERSION, "episode_id": 0, "state": ""}
+        fields = head | vars(self) | {"losses": [loss._asdict() for loss in self.losses]}
+        # One line for each stream, shard and choice: readable, and encoded by the fast C encoder.
+        return _to_lines(fields, depth=2) + "\n"
+
+    def to_json(self) -> dict[str, Any]:
+        return json.loads(self.to_text())
+
+    def save(self, dataset: Path) -> None:
+        write_whole(manifest_path(dataset, self.episode_id), self.to_text())
+
+
+def _to_lines(value: Any, depth: int, indent: str = "") -> str:
+    if not (depth and value and isinstance(value, dict | list)):
+        return json.dumps(value, default=vars)
+    inner = indent + "  "
+    if isinstance(value, list):
+        lines = [inner + _to_lines(item, depth - 1, inner) for item in value]
+        return "[\n" + ",\n".join(lines) + f"\n{indent}]"
+    lines = [f"{inner}{json.dumps(k)}: {_to_lines(v, depth - 1, inner)}" for k, v in value.items()]
+    return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
+
+
+def load_manifest(dataset: Path, episode_id: int) -> Manifest:
+    path = manifest_path(dataset, episode_id)
+    try:
+        if path.stat().st_size > MAX_MANIFEST_BYTES or not path.is_file():
+            raise ValueError(f"not a file of at most {MAX_MANIFEST_BYTES} bytes")
+        fields = json.loads(path.read_bytes())
+        if (version := fields["format_version"]) > FORMAT_VERSION:
+            raise DatasetError(
+                f"{path} has format version {version}, and this mvsec_bridge reads up to "
+                f"{FORMAT_VERSION}. Upgrade mvsec_bridge."
+            )
+        return _parse(fields, episode_id)
+    except OSError as error:
+        raise DatasetError(f"Cannot read {path}: {error.strerror}. Check the file.") from error
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+        raise DatasetError(
+            f"{path} is not a valid manifest ({cause:.200}). Restore it from a copy."
+        ) from error
+
+
+def load_manifests(dataset: Path) -> list[Manifest]:
+    return [load_manifest(dataset, episode_id) for episode_id in episode_ids(dataset)]
+
+
+def _known(kind: type, fields: dict[str, Any]) -> dict[str, Any]:
+    """Leave out the keys that a later release has added within the same format version."""
+    return {key: fields[key] for key in kind.__dataclass_fields__}  # type: ignore[attr-defined]
+
+
+def _expect(kind: Any, values: Iterable[Any]) -> None:
+    for value in values:
+        if not isinstance(value, kind):
+            raise TypeError(f"{value!r:.50} has the wrong type")
+
+
+def _parse_stream(fields: dict[str, Any]) -> StreamRecord:
+    activity = Activity(**_known(Activity, fields["activity"]))
+    record = StreamRecord(**_known(StreamRecord, fields) | {"activity": activity})
+    _expect(int, [record.received, record.written, record.late, record.outliers, record.unmatched])
+    _expect(int, [record.width, record.height, *record.dropped.values(), *record.lost.values()])
+    _expect(int | None, [record.first_ns, record.last_ns])
+    return record
+
+
+def _parse(fields: dict[str, Any], episode_id: int) -> Manifest:
+    parts = {
+        "streams": {name: _parse_stream(item) for name, item in fields["streams"].items()},
+        "losses": [Loss(*(item[key] for key in Loss._fields)) for item in fields["losses"]],
+        "shards": [Shard(**_known(Shard, item)) for item in fields["shards"]],
+    }
+    manifest = Manifest(**_known(Manifest, fields) | parts)
+    _expect(dict, [manifest.source, manifest.plan, manifest.latched])
+    _expect(int, [*manifest.siblings, *(loss.messages for loss in manifest.losses)])
+    if manifest.gravity is not None:
+        x, y, z = manifest.gravity
+        _expect(int | float, [x, y, z])
+    if manifest.episode_id != episode_id:
+        raise ValueError(f"it describes episode {manifest.episode_id!r}")
+    if manifest.state not in ("open", "finished", "recovered"):
+        raise ValueError(f"unknown state {manifest.state!r}")
+    own_shard = re.compile(rf"({'|'.join(TABLES)})/{episode_id:06d}-[0-9]{{4,9}}\.parquet")
+    for shard in manifest.shards:
+        _expect(int, [shard.rows, shard.bytes])
+        if not own_shard.fullmatch(shard.path):
+            raise ValueError(f"{shard.path!r} is no name for a shard of this episode")
+    return manifest

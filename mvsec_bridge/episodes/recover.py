@@ -1,0 +1,109 @@
+"""Finishes what a killed writer left. Every step can itself be killed and run again."""
+
+import logging
+import re
+from collections import Counter
+from pathlib import Path
+
+from mvsec_bridge.episodes import layout
+from mvsec_bridge.episodes.card import read_card, write_card
+from mvsec_bridge.episodes.commits import clear_dead_stages, settled
+from mvsec_bridge.episodes.episode_writer import finish_episode
+from mvsec_bridge.episodes.locks import episode_lock
+from mvsec_bridge.episodes.manifest import Manifest, load_manifest, load_manifests
+from mvsec_bridge.episodes.shard_files import EventFile, RowFile
+from mvsec_bridge.episodes.shard_reader import ShardReader
+from mvsec_bridge.episodes.tables import describe_shard
+from mvsec_bridge.errors import DatasetError
+
+log = logging.getLogger(__name__)
+
+
+def prepare(dataset: Path) -> None:
+    """Make sure that episodes can be added to ``dataset``, and recover it."""
+    with settled(dataset):
+        if not (layout.is_dataset(dataset) or read_card(dataset)) and (names := _foreign(dataset)):
+            raise DatasetError(
+                f"{dataset} is not a dataset, and holds other files, such as {names[0]}. "
+                "Give a new or an empty folder as the output."
+            )
+    _recover(dataset, tell_running=False)
+
+
+def _foreign(folder: Path) -> list[str]:
+    def visible(path: Path) -> list[Path]:
+        return [entry for entry in path.iterdir() if not entry.name.startswith((".", "lost+found"))]
+
+    ours = [folder / name for name in ("episodes", *layout.TABLES)]
+    return sorted(p.name for p in visible(folder) if not (p in ours and p.is_dir()) or visible(p))
+
+
+def recover(dataset: Path) -> list[Manifest]:
+    """Finish interrupted episodes and return their manifests. Running writers are left alone."""
+    dataset = Path(dataset)
+    with layout.writing_to(dataset):
+        if not (dataset / layout.STAGING).is_dir():
+            layout.check_dataset(dataset)
+        return _recover(dataset, tell_running=True)
+
+
+def _recover(dataset: Path, tell_running: bool) -> list[Manifest]:
+    with settled(dataset):
+        if cleared := clear_dead_stages(dataset):
+            log.info("Cleared what %d interrupted conversion(s) left in %s.", cleared, dataset)
+        ids = {m.episode_id for m in load_manifests(dataset) if m.state == "open"}
+    locks = (re.fullmatch(r"\.([0-9]{6,9})\.lock", p.name) for p in dataset.glob("episodes/.*"))
+    recovered = []
+    for episode_id in sorted(ids | {int(match[1]) for match in locks if match}):
+        lock = episode_lock(dataset, episode_id)
+        if not lock.acquire(wait=False):
+            if tell_running:
+                log.info("Episode %d is still being written, and is left alone.", episode_id)
+            continue
+        try:
+            path = layout.manifest_path(dataset, episode_id)
+            layout.hidden(path, "open").unlink(missing_ok=True)
+            # Its writer may have finished since the look above.
+            if path.exists() and (manifest := load_manifest(dataset, episode_id)).state == "open":
+                _recover_episode(dataset, manifest)
+                recovered.append(manifest)
+                log.info("Recovered episode %d, with %d frames.", episode_id, manifest.num_frames)
+        finally:
+            lock.release()
+    with settled(dataset):
+        if recovered or tell_running or read_card(dataset) is not None:
+            write_card(dataset)
+    return recovered
+
+
+def _recover_episode(dataset: Path, manifest: Manifest) -> None:
+    stem = f"{manifest.episode_id:06d}-[0-9][0-9][0-9][0-9]*"
+    listed, manifest.shards = {shard.path: shard for shard in manifest.shards}, []
+    stored: Counter[str] = Counter()
+    for table in layout.TABLES:
+        for journal in sorted((dataset / table).glob(f".{stem}.journal")):
+            path = journal.with_name(journal.stem[1:] + ".parquet")
+            if not path.exists():
+                (EventFile if table.startswith("events") else RowFile).restore(path)
+            journal.unlink(missing_ok=True)
+        for working in (dataset / table).glob(f".{stem}.open"):
+            working.unlink()
+        # Shards are numbered without holes, so a hole is a lost file, which verify then names.
+        while True:
+            name = layout.shard_name(table, manifest.episode_id, len(manifest.shards_of(table)))
+            if (dataset / name).exists():
+                reader = ShardReader(dataset / name)
+                stored += reader.rows_by_stream()
+                rows = reader.metadata.num_rows
+                manifest.shards.append(listed.get(name) or describe_shard(dataset, name, rows))
+            elif name in listed:
+                manifest.shards.append(listed[name])
+            else:
+                break
+    for stream in stored.keys() | manifest.streams.keys():
+        if manifest.has_table_for(stream):
+            record = manifest.record(stream)
+            record.drop("interrupted", max(0, record.written - stored[stream]))
+            record.written = stored[stream]
+            record.received = record.written + sum(record.dropped.values())
+    finish_episode(dataset, manifest, "recovered")

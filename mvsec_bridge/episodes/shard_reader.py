@@ -1,0 +1,76 @@
+"""Reads row groups of one shard. It keeps no file open, so it is safe across a fork."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mvsec_bridge.episodes.schema import STREAM_COLUMNS
+from mvsec_bridge.errors import DatasetError
+from mvsec_bridge.samples import Array
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
+        cause = f"unreadable ({' '.join(str(error).split()):.150})" if path.exists() else "missing"
+        raise DatasetError(f"The shard {path} is {cause}. Restore it from a copy.") from error
+
+
+class ShardReader:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.table = path.parent.name
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        return ShardReader, (self.path,)
+
+    @cached_property
+    def metadata(self) -> pq.FileMetaData:
+        with reading(self.path), pa.OSFile(bytes(self.path)) as file:
+            return pq.read_metadata(file)
+
+    @cached_property
+    def group_starts(self) -> Array:
+        """The first row of each row group, and then the number of rows."""
+        groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
+        return np.cumsum([0, *(group.num_rows for group in groups)])
+
+    @cached_property
+    def spans_ns(self) -> Array:
+        """The least and the greatest ``t_ns`` of each row group, as N×2."""
+        index = self.metadata.schema.names.index("t_ns")
+        groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
+        found = (group.column(index).statistics for group in groups)
+        spans = [(s.min_raw, s.max_raw) if s else (-(2**63), 2**63 - 1) for s in found]
+        return np.array(spans, np.int64).reshape(-1, 2)
+
+    def groups_within(self, low_ns: int, high_ns: int) -> list[int]:
+        first_ns, last_ns = self.spans_ns.T
+        return np.flatnonzero((last_ns >= low_ns) & (first_ns <= high_ns)).tolist()
+
+    def read(self, groups: Sequence[int], columns: Sequence[str] | None = None) -> pa.Table:
+        metadata = self.metadata
+        with reading(self.path), pa.OSFile(bytes(self.path)) as file:
+            parquet = pq.ParquetFile(file, metadata=metadata, pre_buffer=False)
+            return parquet.read_row_groups(groups, columns, use_threads=False)
+
+    def groups(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        for group in range(self.metadata.num_row_groups):
+            yield self.read([group], columns)
+
+    def rows_by_stream(self) -> Counter[str]:
+        if self.table not in STREAM_COLUMNS:
+            return Counter({self.table: self.metadata.num_rows})
+        counts: Counter[str] = Counter()
+        for rows in self.groups([STREAM_COLUMNS[self.table]]):
+            for item in rows.column(0).value_counts().to_pylist():
+                counts[item["values"]] += item["counts"]
+        return counts

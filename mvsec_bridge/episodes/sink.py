@@ -1,0 +1,161 @@
+"""The sink of one run of the clock, which deals samples and frames out to episodes by stamp."""
+
+import math
+import time
+from collections.abc import Iterator
+from typing import Any, Protocol
+
+from mvsec_bridge.episodes.cuts import Cuts
+from mvsec_bridge.episodes.episode_writer import EpisodeWriter, size_of
+from mvsec_bridge.episodes.latched import latch
+from mvsec_bridge.episodes.manifest import PAUSED, Ledger
+from mvsec_bridge.frames import Frame
+from mvsec_bridge.plan import Plan
+from mvsec_bridge.samples import Array, CameraInfo, Loss, Poses, Sample, Snapshot, Timed, span_ns
+from mvsec_bridge.sinks import Gravity
+
+# A stream this far from the frames is on another clock, so its stamps cannot choose an episode.
+_OTHER_CLOCK_NS = 60_000_000_000
+_MARGIN_NS = 2_000_000_000
+
+
+class Destination(Protocol):
+    """What a sink needs of the dataset's writer."""
+
+    unfiled: Ledger
+    """Counts that belong to no open episode. The next to begin, or the last, takes them."""
+
+    def begin(self, plan: Plan) -> EpisodeWriter: ...
+
+    def end(self, episode: EpisodeWriter, gravity: Array | None) -> None: ...
+
+    def tick(self) -> None: ...
+
+
+class EpisodeSink:
+    def __init__(self, writer: Destination, plan: Plan, gravity: Gravity, paused: bool) -> None:
+        self.closed = False
+        self._writer = writer
+        self._plan = plan
+        self._gravity = gravity
+        self._cuts = Cuts(plan.settings.episode_seconds_ns, paused)
+        self._episodes: dict[float, EpisodeWriter] = {}
+        self._latched: dict[str, Any] = {}
+        self._newest_ns: dict[str, int] = {}
+        self._frame_ns = -math.inf
+        self._now_ns: int | None = None
+        """The newest stamp of the anchor or of a frame."""
+        self._open_from_ns = -math.inf
+        self._last_sample_s = time.monotonic()
+        self._longest_wait_ns = (
+            plan.settings.max_lag_ns + plan.settings.lidar_window_ns + _MARGIN_NS
+        )
+
+    def sample(self, stream: str, sample: Sample, outlier: bool = False) -> None:
+        if isinstance(sample, CameraInfo) or (stream == "tf_static" and isinstance(sample, Poses)):
+            latch(self._latched, stream, sample)
+            for episode in self._episodes.values():
+                episode.manifest.latched = dict(self._latched)
+            return
+        if not size_of(sample):
+            return
+        self._last_sample_s = time.monotonic()
+        first_ns, last_ns = span_ns(sample)
+        if not outlier:
+            self._newest_ns[stream] = max(last_ns, self._newest_ns.get(stream, last_ns))
+            if stream == self._plan.anchor_stream or not (self._plan.anchor_stream or self._now_ns):
+                self._advance(first_ns)
+        for t_ns, part in self._parts(sample, outlier):
+            if episode := self._episode_at(t_ns):
+                episode.sample(stream, part, outlier)
+            else:
+                self._writer.unfiled.count(stream, PAUSED, size_of(part))
+        self._writer.tick()
+
+    def frame(self, frame: Frame) -> None:
+        self._frame_ns = max(self._frame_ns, frame.stamp_ns)
+        self._advance(frame.stamp_ns)
+        if episode := self._episode_at(frame.stamp_ns):
+            episode.frame(frame)
+            for stream, partner in frame.partners.items():
+                if holder := self._episodes.get(self._start_at(partner.stamp_ns)):
+                    holder.used_in_row(stream, partner)
+        else:
+            self._writer.unfiled.count("frames", PAUSED, 1)
+        self._writer.tick()
+
+    def count(self, stream: str, what: str, number: int) -> None:
+        self._ledger().count(stream, what, number)
+
+    def loss(self, loss: Loss) -> None:
+        self._ledger().lose(loss)
+
+    def close(self) -> None:
+        self.closed = True
+        self._end_until(math.inf)
+
+    def cut(self, paused: bool) -> None:
+        """Begin an episode, or a pause, just after the newest sample."""
+        limit_ns = math.inf if self._now_ns is None else self._now_ns + self._longest_wait_ns
+        stamps_ns = (t_ns for t_ns in self._newest_ns.values() if t_ns <= limit_ns)
+        self._cuts.add(max([self._frame_ns, *stamps_ns]) + 1, paused)
+
+    def flush(self, checkpoint: bool) -> None:
+        """Live: put waiting rows in the journals. On a silent rig, finish what has been cut off."""
+        if (time.monotonic() - self._last_sample_s) * 1e9 > self._longest_wait_ns:
+            self._end_until(self._cuts.last_ns)
+        for episode in self._episodes.values():
+            episode.flush()
+            if checkpoint:
+                episode.checkpoint(self._gravity(None))
+
+    def _advance(self, t_ns: int) -> None:
+        if self._now_ns is None:
+            self._cuts.origin_ns = t_ns
+        self._now_ns = t_ns if self._now_ns is None else max(self._now_ns, t_ns)
+        # Frames come last. Where `require` drops them all, the anchor's own progress must do.
+        framed_ns = min(self._frame_ns, self._now_ns - self._plan.settings.max_lag_ns)
+        self._end_until(max(framed_ns, self._now_ns - _OTHER_CLOCK_NS - self._longest_wait_ns))
+
+    def _end_until(self, t_ns: float) -> None:
+        for start_ns in sorted(self._episodes):
+            end_ns = self._cuts.at(start_ns).end_ns
+            if end_ns <= t_ns:
+                self._open_from_ns = max(self._open_from_ns, end_ns)
+                gravity = self._gravity(None if end_ns == math.inf else int(end_ns))
+                self._writer.end(self._episodes.pop(start_ns), gravity)
+
+    def _parts(self, sample: Timed, outlier: bool) -> Iterator[tuple[float, Timed]]:
+        """Split a sample at the cuts, and yield each part with a stamp that finds its episode."""
+        first_ns = span_ns(sample)[0]
+        if outlier or abs(first_ns - (self._now_ns or first_ns)) > _OTHER_CLOCK_NS:
+            yield max(self._now_ns or -math.inf, self._cuts.last_ns), sample
+        elif isinstance(sample, Snapshot) or self._cuts.at(self._open_from_ns).end_ns == math.inf:
+            yield first_ns, sample
+        else:
+            while True:
+                first_ns = int(sample.t_ns.min())
+                end_ns = self._cuts.at(max(first_ns, self._open_from_ns)).end_ns
+                if int(sample.t_ns.max()) < end_ns:
+                    yield first_ns, sample
+                    return
+                before = sample.t_ns < end_ns
+                yield first_ns, sample[before]
+                sample = sample[~before]
+
+    def _start_at(self, t_ns: float) -> float:
+        """Whatever is too late for its own episode goes to the oldest that is still open."""
+        return self._cuts.at(max(t_ns, self._open_from_ns)).start_ns
+
+    def _episode_at(self, t_ns: float) -> EpisodeWriter | None:
+        start_ns = self._start_at(t_ns)
+        if start_ns not in self._episodes:
+            if self._cuts.at(start_ns).paused:
+                return None
+            self._episodes[start_ns] = self._writer.begin(self._plan)
+            self._episodes[start_ns].manifest.latched = dict(self._latched)
+        return self._episodes[start_ns]
+
+    def _ledger(self) -> Ledger:
+        episode = self._episodes.get(self._start_at(self._frame_ns))
+        return episode.manifest if episode else self._writer.unfiled

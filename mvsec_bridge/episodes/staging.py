@@ -1,0 +1,134 @@
+"""A conversion writes in a hidden folder, and its episodes join the dataset all at once."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mvsec_bridge.episodes import layout
+from mvsec_bridge.episodes.arrays import numbers
+from mvsec_bridge.episodes.card import write_card
+from mvsec_bridge.episodes.commits import clear_dead_stages, move_in, settled, stage_lock
+from mvsec_bridge.episodes.layout import next_episode_id
+from mvsec_bridge.episodes.manifest import Manifest, Shard, load_manifests
+from mvsec_bridge.episodes.recover import prepare
+from mvsec_bridge.episodes.rows import to_events
+from mvsec_bridge.episodes.schema import SCHEMAS
+from mvsec_bridge.episodes.shard_files import EventFile, RowFile
+from mvsec_bridge.episodes.tables import describe_shard
+from mvsec_bridge.errors import DatasetError
+
+__all__ = ["commit", "finished_fingerprints", "next_episode_id", "stage"]
+
+
+@contextmanager
+def stage(dataset: Path) -> Iterator[Path]:
+    """Yield a folder for a ``DatasetWriter``. Whatever was not committed goes on leaving."""
+    dataset = Path(dataset)
+    folder = dataset / layout.STAGING / uuid.uuid4().hex
+    lock = stage_lock(folder)
+    with layout.writing_to(dataset):
+        created = layout.missing_folders(dataset)
+        prepare(dataset)
+    try:
+        with layout.writing_to(dataset), settled(dataset):
+            lock.acquire()
+            folder.mkdir()
+        yield folder
+    finally:
+        lock.release()
+        # If this fails too, the first error is the one to show, and the next writer clears up.
+        with suppress(OSError), settled(dataset):
+            clear_dead_stages(dataset)
+        layout.remove_if_empty(created)
+
+
+def _whole_conversions(dataset: Path) -> dict[str, list[Manifest]]:
+    by_id = {manifest.episode_id: manifest for manifest in load_manifests(dataset)}
+    conversions = {}
+    for manifest in by_id.values():
+        fingerprint = manifest.source.get("fingerprint")
+        siblings = [by_id[number] for number in manifest.siblings if number in by_id]
+        alike = [
+            s for s in siblings if s.source == manifest.source and s.siblings == manifest.siblings
+        ]
+        shards = (dataset / shard.path for sibling in alike for shard in sibling.shards)
+        is_first = manifest.siblings[:1] == [manifest.episode_id]
+        if (
+            fingerprint
+            and is_first
+            and len(alike) == len(manifest.siblings)
+            and all(map(Path.exists, shards))
+        ):
+            conversions[str(fingerprint)] = alike
+    return conversions
+
+
+def finished_fingerprints(dataset: Path) -> dict[str, list[int]]:
+    """Return the episode ids of each conversion whose episodes and shards are all still there."""
+    conversions = _whole_conversions(Path(dataset))
+    return {fingerprint: episodes[0].siblings for fingerprint, episodes in conversions.items()}
+
+
+def commit(folder: Path, dataset: Path) -> list[Manifest]:
+    """Add the staged episodes under the next free ids, and return their manifests.
+
+    If another process has meanwhile finished the same fingerprint, return its episodes instead.
+    """
+    dataset = Path(dataset)
+    manifests = load_manifests(folder)
+    if not manifests:
+        return []
+    if any(manifest.state != "finished" for manifest in manifests):
+        raise DatasetError(f"The episodes in {folder} were not finished. Convert again.")
+    with layout.writing_to(dataset):
+        with settled(dataset):
+            if twins := _whole_conversions(dataset).get(manifests[0].source.get("fingerprint", "")):
+                return twins
+            first_id = next_episode_id(dataset)
+            if manifests[0].episode_id == first_id:
+                for manifest in manifests:
+                    manifest.siblings = [sibling.episode_id for sibling in manifests]
+                    manifest.save(folder)
+                move_in(folder, dataset)
+                write_card(dataset)
+                return manifests
+        # Every row holds its episode's id. Rewriting is slow, so others may commit meanwhile.
+        with stage(dataset) as renumbered:
+            (renumbered / "episodes").mkdir()
+            for episode_id, manifest in enumerate(manifests, first_id):
+                shards = manifest.shards
+                manifest.shards = [_renumber(s, folder, renumbered, episode_id) for s in shards]
+                manifest.episode_id = episode_id
+                manifest.save(renumbered)
+            return commit(renumbered, dataset)
+
+
+def _renumber(shard: Shard, folder: Path, target: Path, episode_id: int) -> Shard:
+    number = int(Path(shard.path).stem.partition("-")[2])
+    name = layout.shard_name(shard.table, episode_id, number)
+    is_events = shard.table.startswith("events")
+    copy = (
+        EventFile(target / name, episode_id, False) if is_events else RowFile(target / name, False)
+    )
+    try:
+        with pq.ParquetFile(folder / shard.path) as original:
+            for group in range(original.num_row_groups):
+                rows = original.read_row_group(group, use_threads=False)
+                if isinstance(copy, EventFile):
+                    copy.write(to_events(rows))
+                    continue
+                columns = [numbers(np.full(len(rows), episode_id), pa.int32()), *rows.columns[1:]]
+                for batch in pa.Table.from_arrays(
+                    columns, schema=SCHEMAS[shard.table]
+                ).to_batches():
+                    copy.write(batch)
+        copy.close()
+    finally:
+        copy.abandon()
+    (folder / shard.path).unlink()
+    return describe_shard(target, name, shard.rows)

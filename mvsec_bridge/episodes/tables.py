@@ -1,0 +1,144 @@
+"""One table of one episode: samples in, shards out. Each is used from one thread."""
+
+import time
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from mvsec_bridge.episodes.event_sorter import HOLD_NS, EventQueue, EventSorter
+from mvsec_bridge.episodes.layout import shard_name
+from mvsec_bridge.episodes.manifest import Shard
+from mvsec_bridge.episodes.placeholders import checksum
+from mvsec_bridge.episodes.rows import to_batch
+from mvsec_bridge.episodes.shard_files import GROUP_BYTES, GROUP_FRAMES, EventFile, RowFile
+from mvsec_bridge.samples import Events
+from mvsec_bridge.sync.windows import in_time_order
+
+GROUP_EVENTS = 2**17
+# More row groups would make a shard's footer slow to read.
+SHARD_GROUPS = 1000
+
+File = TypeVar("File", RowFile, EventFile)
+
+
+def describe_shard(dataset: Path, name: str, rows: int) -> Shard:
+    path = dataset / name
+    return Shard(name, rows, path.stat().st_size, checksum(path, path.parent.name))
+
+
+class Table(Generic[File]):
+    """Opens a shard when there is something to write, and closes it when it is full."""
+
+    def __init__(self, dataset: Path, name: str, episode_id: int, shard_bytes: int, live: bool):
+        self.shards: list[Shard] = []
+        self._dataset = dataset
+        self._name = name
+        self._episode_id = episode_id
+        self._shard_bytes = shard_bytes
+        self._live = live
+        self._file: File | None = None
+
+    def _open(self, path: Path) -> File:
+        raise NotImplementedError
+
+    def _shard_name(self) -> str:
+        return shard_name(self._name, self._episode_id, len(self.shards))
+
+    def write(self, rows: Any) -> None:
+        if self._file is None:
+            self._file = self._open(self._dataset / self._shard_name())
+        self._file.write(rows)
+        if self._file.size >= self._shard_bytes or self._file.groups >= SHARD_GROUPS:
+            self._close_shard()
+
+    def _close_shard(self) -> None:
+        if self._file is not None:
+            self._file.close()
+            self.shards.append(describe_shard(self._dataset, self._shard_name(), self._file.rows))
+            self._file = None
+
+    def abandon(self) -> None:
+        if self._file is not None:
+            self._file.abandon()
+
+
+class RowTable(Table[RowFile]):
+    """Gathers items, so that Arrow sees few batches: one for each row group or journal entry."""
+
+    def __init__(self, *where: Any) -> None:
+        super().__init__(*where)
+        self._items: list[Any] = []
+        self._bytes = 0
+
+    def _open(self, path: Path) -> RowFile:
+        return RowFile(path, self._live)
+
+    def add(self, item: Any, size: int) -> None:
+        self._items.append(item)
+        self._bytes += size
+        waiting = self._file.waiting_bytes if self._file else 0
+        if self._bytes + waiting >= GROUP_BYTES or len(self._items) >= GROUP_FRAMES:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._items:
+            self.write(to_batch(self._name, self._episode_id, self._items))
+            self._items, self._bytes = [], 0
+
+    def close(self) -> None:
+        self.flush()
+        self._close_shard()
+
+
+class EventTable(Table[EventFile]):
+    """Sorts events. Those too late to sort in, and outliers, get row groups of their own."""
+
+    def __init__(self, *where: Any) -> None:
+        super().__init__(*where)
+        self._late = self._late_taken = 0
+        self._sorter = EventSorter()
+        self._sorted = EventQueue()
+        self._strays = EventQueue()
+        self._newest: tuple[int, float] | None = None
+
+    def _open(self, path: Path) -> EventFile:
+        return EventFile(path, self._episode_id, self._live)
+
+    def add(self, events: Events, outlier: bool) -> None:
+        strays = events
+        if not outlier:
+            strays = self._sorter.add(events)
+            self._late += len(strays)
+            self._newest = int(events.t_ns[-1]), time.monotonic()
+            self._release(self._newest[0])
+        if len(strays):
+            # A copy, so that a few strays do not keep their whole batch in memory.
+            self._strays.put(Events.concatenate([strays, strays[:0]]))
+        self._write_groups(least=GROUP_EVENTS)
+
+    def flush(self) -> None:
+        """Put on disk whatever has waited a second, by its stamp or by the wall clock."""
+        if self._newest:
+            newest_ns, arrived = self._newest
+            waited_ns = int((time.monotonic() - arrived) * 1e9)
+            self._release(None if waited_ns > HOLD_NS else newest_ns + waited_ns)
+        self._write_groups(least=1)
+
+    def close(self) -> None:
+        self._release(None)
+        self._write_groups(least=1)
+        self._close_shard()
+
+    def take_late(self) -> int:
+        """Return how many events came too late since the last call, from any one thread."""
+        taken, self._late_taken = self._late_taken, self._late
+        return self._late_taken - taken
+
+    def _release(self, now_ns: int | None) -> None:
+        for piece in self._sorter.release(now_ns):
+            self._sorted.put(piece)
+
+    def _write_groups(self, least: int) -> None:
+        while self._sorted.count >= least:
+            self.write(Events.concatenate(self._sorted.take(GROUP_EVENTS)))
+        while self._strays.count >= least:
+            self.write(in_time_order(Events.concatenate(self._strays.take(GROUP_EVENTS))))
