@@ -24,6 +24,8 @@ from mvsec_bridge.wire.types import normal_type
 _MAX_ID = 2**63 - 1
 _ROW_BYTES = 200  # What a message costs in memory, beyond its data.
 _SINGLE_PROBES = 1000
+# SQLite answers some corrupt sizes with "out of memory", and quotes corrupt text in its errors.
+_ERRORS = (sqlite3.Error, MemoryError, UnicodeDecodeError)
 _VALID = "typeof(timestamp) = 'integer' AND typeof(data) = 'blob'"
 
 
@@ -43,8 +45,8 @@ class SqliteStorage(Storage):
                 # With this, SQLite reads a file that is shorter than its header says.
                 db.execute("PRAGMA writable_schema = ON")
                 yield db
-        except (sqlite3.Error, UnicodeDecodeError) as error:
-            raise Damage(f"SQLite cannot read it ({error!s:.100})") from error
+        except _ERRORS as error:
+            raise Damage(f"SQLite cannot read it ({error!r:.100})") from error
 
     def _index(self) -> None:
         with self._connect() as db:
@@ -124,11 +126,11 @@ def _rows(
                 next_id, failures = row[0] + 1, 0
                 yield row
             return
-        except sqlite3.DatabaseError:
+        except _ERRORS:
             # Python reads a row ahead, and drops the good one in hand when the next one fails.
             try:
                 row = db.execute(f"{select} = ?", (min(next_id, _MAX_ID),)).fetchone()
-            except sqlite3.DatabaseError:
+            except _ERRORS:
                 row = None
             if row and row[0] == next_id:
                 yield row

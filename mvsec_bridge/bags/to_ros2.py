@@ -15,6 +15,7 @@ from mvsec_bridge.wire.transcode import cdr_typestore, to_cdr
 
 _STORAGES = ("sqlite3", "mcap")
 _PROGRESS_STEPS = 200
+_HEAP_BYTES = 8 * 2**20
 
 
 class Written(NamedTuple):
@@ -32,6 +33,9 @@ def to_ros2(
     """Write every whole message, in record order. The result lists what could not be saved."""
     if storage not in _STORAGES:
         raise InputError(f"Unknown storage {storage!r}. Give one of {', '.join(_STORAGES)}.")
+    # Once glibc has freed a block this large, it keeps freed messages for the next ones, where it
+    # would hand them back to the kernel and fault them in again.
+    bytes(_HEAP_BYTES)
     bags = open_bags(inputs)
     duration_ns = max(1, bags.last_ns - bags.first_ns)
     failures: Counter[BagTopic] = Counter()

@@ -119,10 +119,18 @@ class _SqliteWriter(Sqlite3Writer):
         self.cursor = self.conn.cursor()
 
 
+class _Ros1Writer(rosbag1.Writer):
+    """The library's own keeps an entry for every message until the end, only to count them."""
+
+    def write_chunk(self, chunk: Any) -> None:
+        super().write_chunk(chunk)
+        chunk.connections = {key: range(len(items)) for key, items in chunk.connections.items()}
+
+
 def _library_writer(path: Path, format: str) -> Any:
     storage, _, codec = format.partition("-")
     if storage == "ros1":
-        ros1_writer = rosbag1.Writer(path)
+        ros1_writer = _Ros1Writer(path)
         if codec:
             ros1_writer.set_compression(rosbag1.Writer.CompressionFormat[codec.upper()])
         return ros1_writer
