@@ -9,12 +9,9 @@ from cameras import SIZE, K, rigid
 
 from mvsec_bridge.geometry.calibration import make_calibration, make_camera
 from mvsec_bridge.geometry.gravity import GravityEstimator, choose_imu
-from mvsec_bridge.samples import shifted
 from mvsec_bridge.simulator.options import Options
 from mvsec_bridge.simulator.rig import T_LEFT_SENSOR
 from mvsec_bridge.simulator.truth import Truth
-
-S = 10**9
 
 
 def flight(seed=0, seconds=3, stream="imu_left"):
@@ -22,8 +19,8 @@ def flight(seed=0, seconds=3, stream="imu_left"):
     return truth, truth.imu(stream), truth.poses(truth.stamps("pose"))
 
 
-def estimate(imu, poses, stream="imu_left", timeshift_ns=0):
-    estimator = GravityEstimator(T_LEFT_SENSOR[stream], timeshift_ns)
+def estimate(imu, poses, stream="imu_left"):
+    estimator = GravityEstimator(T_LEFT_SENSOR[stream])
     estimator.add_imu(imu)
     estimator.add_poses(poses)
     return estimator.estimate()
@@ -51,13 +48,6 @@ def test_noise_gaps_and_a_loop_closure(seed):
     poses.values[::2, 3:] *= -1
     imu, poses = imu[np.r_[:2700, 2850 : len(imu)]], poses[np.r_[:110, 150 : len(poses)]]
     assert degrees_off(truth, estimate(imu, poses)) < 1
-
-
-def test_timeshift_moves_the_imu_onto_the_camera_s_clock():
-    truth, imu, poses = flight()
-    late = shifted(imu, S // 4)
-    assert degrees_off(truth, estimate(late, poses)) > 1
-    assert degrees_off(truth, estimate(late, poses, timeshift_ns=S // 4)) < 0.02
 
 
 def test_no_guess_without_evidence():

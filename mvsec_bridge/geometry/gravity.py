@@ -61,16 +61,15 @@ class _Series:
 class GravityEstimator:
     """Poses are the raw left camera's. The two streams may arrive up to 16 s apart."""
 
-    def __init__(self, T_cam_imu: Array, timeshift_ns: int = 0) -> None:
+    def __init__(self, T_cam_imu: Array) -> None:
         self._T_cam_imu = T_cam_imu
-        self._timeshift_ns = timeshift_ns
         self._imu, self._poses = _Series(3), _Series(7)
         self._open_from_ns = -(2**62) // _TILE_NS * _TILE_NS
         # The end of each closed tile, with the total of g ∫ w dt and ∫ w dt up to there.
         self._totals = deque([(self._open_from_ns, np.zeros(4))], maxlen=_REMEMBERED_TILES)
 
     def add_imu(self, imu: Imu) -> None:
-        self._add(self._imu, imu.t_ns - self._timeshift_ns, imu.values[:, :3])
+        self._add(self._imu, imu.t_ns, imu.values[:, :3])
 
     def add_poses(self, poses: Poses) -> None:
         self._add(self._poses, poses.t_ns, poses.values)

@@ -26,6 +26,7 @@ _ROUGH_STEPS = 10
 # For each step, the share of a voxel beyond which a distance counts as an outlier's.
 _TOLERANCES = (0.3, 0.1, 0.05, 0.03)
 _RANGE_NOISE_M = 0.02
+_LEAST_FACING = 0.1
 
 
 def available() -> bool:
@@ -129,6 +130,10 @@ class _Tracker:
         pose = self._icp.registration.align_points_to_map(
             sparse_m, self._icp.local_map, expected, 3 * sigma_m, sigma_m
         )
+        # Rings mislead it along the spin axis, where no plane may be in view to put it right.
+        axis = expected[:3, 2]
+        pose = np.array(pose)
+        pose[:3, 3] -= axis * (axis @ (pose - expected)[:3, 3])
         for tolerance in _TOLERANCES:
             pose = self._refined(pose, turn.deskewed(twist), tolerance * self._planes.voxel_m)
             step = np.linalg.inv(self._pose) @ pose
@@ -145,6 +150,9 @@ class _Tracker:
         J = np.hstack([np.cross(points_m[rows], normals), normals])
         weights = (1 + (distances_m / tolerance_m) ** 2) ** -2
         weights /= 1 + (thickness_m / _RANGE_NOISE_M) ** 2
+        # One ring that bends round a corner also lies in a plane: one that the lidar sees edge-on.
+        facing = np.einsum("ni,ni->n", points_m[rows], normals)
+        weights *= abs(facing) > _LEAST_FACING * np.linalg.norm(points_m[rows], axis=1)
         weighted = J.T * weights
         return pose @ _motion(-np.linalg.solve(weighted @ J + np.eye(6), weighted @ distances_m))
 
