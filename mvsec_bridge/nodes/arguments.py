@@ -1,4 +1,4 @@
-"""What each node takes, as a ROS parameter, a launch argument or a flag. Nothing here imports ROS."""
+"""What each node takes, as a ROS parameter, a launch argument or a flag."""
 
 import math
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ PLAYER = {
     "loop": "Play again and again.",
     "repeat": "Play this many times.",
     "clock": "Publish the bag's time on /clock.",
-    "wait_for": "Before the first message, wait for a subscriber, a recorder (or bridge) or nobody.",
+    "wait_for": "Whom to wait for before playing: subscriber, recorder (or bridge) or nobody.",
 }
 RIG_TF = {
     "lidar_frame": "The frame_id of the lidar's clouds. By default, velodyne.",

@@ -1,4 +1,4 @@
-"""Plays bags to the real recorder on loopback, for the demo."""
+"""The demo: a simulated rig, played to the real recorder on loopback. It also runs without ROS."""
 
 import os
 import signal
@@ -8,34 +8,75 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from mvsec_bridge.errors import BridgeError
+import cv2
+import numpy as np
+
+from mvsec_bridge.bags import open_bags
+from mvsec_bridge.conversion.convert import convert
+from mvsec_bridge.episodes.reader import Episode, Store, row_depth
+from mvsec_bridge.episodes.summary import summarise
+from mvsec_bridge.episodes.verify import verify
+from mvsec_bridge.errors import BridgeError, DatasetError
+from mvsec_bridge.geometry.drawing import colour_depth, draw_events
 from mvsec_bridge.nodes import message_packages
 from mvsec_bridge.nodes.environment import private_environment, require_ros
+from mvsec_bridge.simulator import simulate
+from mvsec_bridge.sync.match import NEAR_NS
 
 _POLL_S = 0.1
 _TIMEOUT_S = 300.0
+_PICTURE_SCALE = 2
 
 
-def prepare(types: Sequence[str]) -> None:
-    """Raise a ``BridgeError`` that says why, unless the nodes can run with these message types."""
-    require_ros("the live demo")
-    message_packages.build(map(message_packages.package_of, types))
+def run_demo(folder: Path, offline: bool, seconds: float) -> None:
+    dataset = folder / "dataset"
+    if bags := sorted(folder.glob("bags/*.bag")):
+        print(f"Using the bags already in {folder / 'bags'}.", flush=True)
+    else:
+        print(f"Simulating {seconds:g} s of a stereo rig into {folder / 'bags'}.", flush=True)
+        bags = simulate(folder / "bags", seconds=seconds).inputs
+
+    if not offline and (obstacle := _obstacle(bags)):
+        print(f"{obstacle}\nConverting offline instead, without ROS 2.", flush=True)
+        offline = True
+    if offline:
+        print(summarise(convert(bags, dataset, again=True).episodes))
+    else:
+        print("Playing them to the recorder node, on loopback.", flush=True)
+        _record_playback(bags, dataset, _TIMEOUT_S + seconds)
+
+    if problems := verify(dataset):
+        raise DatasetError(f"{problems[0]} Remove {dataset} and run the demo again.")
+    print(f"Verified: {dataset}")
+    picture = folder / "events_over_depth.png"
+    picture.write_bytes(_picture_png(Store(dataset).episodes[-1]))
+    print(f"Picture: {picture}", flush=True)
 
 
-def record_playback(bags: Sequence[Path], dataset: Path, calibration: Path) -> None:
+def _obstacle(bags: Sequence[Path]) -> str | None:
+    """Build the bags' message types, or return why the nodes cannot run here."""
+    try:
+        require_ros("recording live")
+        message_packages.build(message_packages.package_of(t.type) for t in open_bags(bags).topics)
+    except BridgeError as error:
+        return str(error)
+    return None
+
+
+def _record_playback(bags: Sequence[Path], dataset: Path, timeout_s: float) -> None:
     """Run ``record`` and ``play`` until both are done. They print what they do."""
-    command = [sys.executable, "-m", "mvsec_bridge"]
-    record = ["record", "-o", dataset, "--calibration", calibration]
-    record += [word for bag in bags for word in ("--bag", bag)]
+    commands = {
+        "recorder": ["record", f"--output={dataset}", *(f"--bag={bag}" for bag in bags)],
+        "player": ["play", "--wait-for=recorder", "--", *map(str, bags)],
+    }
     environment = os.environ | private_environment()
     processes: dict[str, subprocess.Popen[bytes]] = {}
+    deadline = time.monotonic() + timeout_s
     try:
-        for name, words in {
-            "recorder": record,
-            "player": ["play", *bags, "--wait-for", "recorder"],
-        }.items():
-            processes[name] = subprocess.Popen([*command, *map(str, words)], env=environment)
-        for _ in range(round(_TIMEOUT_S / _POLL_S)):
+        for name, words in commands.items():
+            command = [sys.executable, "-m", "mvsec_bridge", *words]
+            processes[name] = subprocess.Popen(command, env=environment)
+        while time.monotonic() < deadline:
             codes = {name: process.poll() for name, process in processes.items()}
             if failed := [name for name, code in codes.items() if code]:
                 raise BridgeError(f"The {failed[0]} failed. Its own last line, above, says why.")
@@ -43,10 +84,28 @@ def record_playback(bags: Sequence[Path], dataset: Path, calibration: Path) -> N
                 return
             time.sleep(_POLL_S)
         raise BridgeError(
-            f"The player and the recorder did not finish in {_TIMEOUT_S:g} s. Check that UDP on "
-            "loopback is allowed, or run the demo with --offline."
+            f"The player and the recorder did not finish in {timeout_s:g} s. Check that UDP is "
+            "allowed on loopback, or run the demo with --offline."
         )
     finally:
         for process in processes.values():
             process.send_signal(signal.SIGINT)
             process.wait()
+
+
+def _picture_png(episode: Episode) -> bytes:
+    """Draw the middle frame's events over its depth, for both cameras, as the dataset has them."""
+    middle = episode.num_frames // 2
+    row = episode.frame_rows(middle, middle + 1)
+    stamp_ns = row["stamp_ns"][0].as_py()
+    halves = []
+    for side, column in {"left": "depth", "right": "depth_right"}.items():
+        depth_m = row_depth(row, 0, column)
+        if depth_m is not None:
+            events = episode.events(side, stamp_ns - NEAR_NS, stamp_ns + NEAR_NS)
+            x, y = episode.views[side].event_xy(events.x, events.y)
+            halves.append(draw_events(colour_depth(depth_m), x, y, events.p))
+    if not halves:
+        raise DatasetError("The demo's bags hold no depth. Give a new folder with -o.")
+    picture = np.hstack(halves).repeat(_PICTURE_SCALE, 0).repeat(_PICTURE_SCALE, 1)
+    return cv2.imencode(".png", picture[..., ::-1])[1].tobytes()

@@ -30,7 +30,7 @@ _REMEDIES = {
     "middleware": "were lost in the middleware. Give the publisher a deeper queue and our Fast "
     "DDS profile",
     "queue_full": "were dropped because processing fell behind. Use a faster disk, or fewer topics",
-    "shutdown": "were still waiting to be processed at shutdown. Use a faster disk, or fewer topics",
+    "shutdown": "were still waiting at shutdown. Use a faster disk, or fewer topics",
 }
 
 
@@ -87,7 +87,7 @@ class Intake:
         self._refused: set[tuple[str, str]] = set()
 
     def subscribe(self, offers: Mapping[str, Offer], fresh: bool) -> bool:
-        """Hold exactly these subscriptions. Returns False while a type is still being built."""
+        """Hold exactly these subscriptions. Returns False while a type is being built."""
         stale = [tap for name, tap in self.taps.items() if not _suits(tap.offer, offers.get(name))]
         if stale:
             self.drain()
@@ -109,7 +109,7 @@ class Intake:
         return complete
 
     def _is_built(self, package: str) -> bool:
-        """Build a missing type in the background, so that the other topics are recorded meanwhile."""
+        """Build a missing type in the background, while other topics are recorded."""
         if package not in self._builds:
             if not message_packages.missing([package]):
                 return True

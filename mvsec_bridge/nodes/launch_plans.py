@@ -136,7 +136,7 @@ def _pipeline(name: str, values: Values, share: Path, scratch: Path) -> list[Pro
 
 
 def _ros2_player(values: Values, share: Path, scratch: Path) -> Process:
-    """Start ``ros2 bag play`` with deep queues, time for discovery, and a wait for the last acks."""
+    """Give ``ros2 bag play`` deep queues, time for discovery, and a wait for the last acks."""
     import yaml
 
     from mvsec_bridge.bags import open_bags

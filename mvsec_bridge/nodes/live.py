@@ -50,6 +50,7 @@ class Live:
         self._settings = settings = _remapped(node, settings)
         self._playback = Playback.of(open_bags(bags), bags) if bags else None
         self._announced: Playback | None = None
+        self._session: Session | None = None
         self._offers: dict[str, Offer] = dict(self._playback.offers) if self._playback else {}
         self._description = self._describe()
         self._check()
@@ -60,7 +61,6 @@ class Live:
         self._health = Health(node, settings, self._graph, self._intake, self._outputs)
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(node)
-        self._session: Session | None = None
         self._is_ready = self._is_subscribed = self._has_played = False
         self._first_at: float | None = None
         self._flush_at: float | None = None
@@ -177,11 +177,11 @@ class Live:
             session.feed_batch()
             if time.monotonic() >= until:
                 break
-        if not backlog and self._flush_at and time.monotonic() >= self._flush_at:
-            # Silence from our player only means that it is held up.
-            if not (self._announced and self._follower.has_player):
-                self._flush_at = None
-                session.pipeline.flush()
+        is_silent = not backlog and self._flush_at and time.monotonic() >= self._flush_at
+        # Silence from our player only means that it is held up.
+        if is_silent and not (self._announced and self._follower.has_player):
+            self._flush_at = None
+            session.pipeline.flush()
 
     def _report(self) -> None:
         if self._announced and self._is_subscribed and self._is_ready:

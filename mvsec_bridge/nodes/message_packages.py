@@ -1,4 +1,4 @@
-"""Build the message packages that a ROS 2 installation lacks, and load them with nothing sourced."""
+"""Build the message packages that ROS 2 lacks, and load them with nothing sourced."""
 
 import ctypes
 import fcntl

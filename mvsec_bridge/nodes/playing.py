@@ -65,7 +65,7 @@ class Player:
             log.warning("%s is left out. %s", name, " ".join(str(error).split()))
 
     def wait_for(self, whom: str) -> None:
-        """Wait for a ``recorder``, for any ``subscriber`` and those found with it, or ``nobody``."""
+        """Wait for a ``recorder``, for a ``subscriber`` and those found with it, or ``nobody``."""
         if whom == "nobody":
             return
         log.info("Waiting for a %s.", whom)
@@ -83,7 +83,7 @@ class Player:
                 0.2 if leader.followers else 1
             )
 
-        self._wait(is_ready)
+        self._wait(is_ready, _POLL_S)
 
     def play(self, messages: Iterable[tuple[str, int, bytes]], rate: float) -> None:
         """Publish ``(topic, log_ns, CDR)`` in order, then wait until the followers have it all."""
@@ -134,8 +134,8 @@ class Player:
                 self.messages += 1
                 return
 
-    def _wait(self, condition: Callable[[], bool]) -> None:
+    def _wait(self, condition: Callable[[], bool], period_s: float = _TICK_S) -> None:
         self._leader.poll()
         while not self._stop and not condition():
-            time.sleep(_TICK_S)
+            time.sleep(period_s)
             self._leader.poll()

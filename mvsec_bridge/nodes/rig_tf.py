@@ -1,4 +1,4 @@
-"""The ``rig_tf`` node: the calibrated frames on ``/tf_static``, and the camera's pose on ``/tf``."""
+"""The ``rig_tf`` node: the calibrated frames on ``/tf_static``, and the pose on ``/tf``."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
