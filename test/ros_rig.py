@@ -1,6 +1,5 @@
 """Real nodes in processes of their own, on loopback, and a node in the test to talk to them."""
 
-import json
 import os
 import re
 import signal
@@ -8,17 +7,16 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
+import rows
+from rows import assert_equal_tables, manifests
 
 from mvsec_bridge.nodes import message_packages
-from mvsec_bridge.nodes.environment import private_environment, profile_environment
+from mvsec_bridge.nodes.environment import private_domain, profile_environment
 
 DEADLINE_S = 120
 
@@ -97,13 +95,14 @@ class Rig:
     def __init__(self, folder):
         self.folder = folder
         self.dataset = folder / "recorded"
-        self.environment = os.environ | private_environment()
+        self._domains = ExitStack()
+        self.environment = os.environ | self._domains.enter_context(private_domain())
         self._processes = []
         self._node = None
 
     def move_to_a_new_domain(self):
         """Leave behind a killed node, which others would wait for until its lease ends."""
-        self.environment |= private_environment()
+        self.environment |= self._domains.enter_context(private_domain())
 
     def start(self, *command, **options):
         self._processes.append(Process(command, env=self.environment, cwd=self.folder, **options))
@@ -213,6 +212,7 @@ class Rig:
         for name in set().union(*(process.shared_memory for process in self._processes)):
             for leftover in (name, f"{name}_el", f"{name}_sl", f"sem.{name}_mutex"):
                 Path("/dev/shm", leftover).unlink(missing_ok=True)
+        self._domains.close()
 
 
 @pytest.fixture(name="rig")
@@ -232,14 +232,11 @@ def stamp_ns(message):
     return message.header.stamp.sec * 10**9 + message.header.stamp.nanosec
 
 
-def manifests(dataset):
-    return [json.loads(path.read_text()) for path in sorted(dataset.glob("episodes/*.json"))]
-
-
 def table(dataset, name, episode=0):
-    """Read one episode's shards with pyarrow alone."""
-    shards = sorted(dataset.glob(f"{name}/{episode:06d}-*.parquet"))
-    return pa.concat_tables(map(pq.read_table, shards)) if shards else None
+    """Return one episode's rows, or None if it has none in this table."""
+    return (
+        rows.table(dataset, name, episode) if any(dataset.glob(f"{name}/{episode:06d}-*")) else None
+    )
 
 
 def assert_same_rows(dataset, reference, episode=0, skip=()):
@@ -254,17 +251,9 @@ def assert_same_rows(dataset, reference, episode=0, skip=()):
         if key := {"imu": "sensor", "poses": "source"}.get(name):
             order = [(key, "ascending"), ("t_ns", "ascending")]
             ours, theirs = ours.sort_by(order), theirs.sort_by(order)
-        for column in set(theirs.column_names) - {"episode_id", *skip}:
-            for one, other in zip(_parts(ours[column]), _parts(theirs[column]), strict=True):
-                np.testing.assert_array_equal(one, other, f"{name}.{column}")
+        assert_equal_tables(ours, theirs, but={"episode_id", *skip})
         compared += theirs.num_rows
     assert compared
-
-
-def _parts(column):
-    array = column.combine_chunks()
-    parts = [array.value_lengths(), array.flatten()] if pa.types.is_nested(array.type) else [array]
-    return [part.to_numpy(zero_copy_only=False) for part in parts]
 
 
 def assert_accounted(dataset):

@@ -19,7 +19,7 @@ from mvsec_bridge.episodes.verify import verify
 from mvsec_bridge.errors import BridgeError, DatasetError
 from mvsec_bridge.geometry.drawing import colour_depth, draw_events
 from mvsec_bridge.nodes import message_packages
-from mvsec_bridge.nodes.environment import private_environment, require_ros
+from mvsec_bridge.nodes.environment import private_domain, require_ros
 from mvsec_bridge.simulator import simulate
 from mvsec_bridge.sync.match import NEAR_NS
 
@@ -43,7 +43,8 @@ def run_demo(folder: Path, offline: bool, seconds: float) -> None:
         print(summarise(convert(bags, dataset, again=True).episodes))
     else:
         print("Playing them to the recorder node, on loopback.", flush=True)
-        _record_playback(bags, dataset, _TIMEOUT_S + seconds)
+        with private_domain() as variables:
+            _record_playback(bags, dataset, os.environ | variables, _TIMEOUT_S + seconds)
 
     if problems := verify(dataset):
         raise DatasetError(f"{problems[0]} Remove {dataset} and run the demo again.")
@@ -63,13 +64,14 @@ def _obstacle(bags: Sequence[Path]) -> str | None:
     return None
 
 
-def _record_playback(bags: Sequence[Path], dataset: Path, timeout_s: float) -> None:
+def _record_playback(
+    bags: Sequence[Path], dataset: Path, environment: dict[str, str], timeout_s: float
+) -> None:
     """Run ``record`` and ``play`` until both are done. They print what they do."""
     commands = {
         "recorder": ["record", f"--output={dataset}", *(f"--bag={bag}" for bag in bags)],
         "player": ["play", "--wait-for=recorder", "--", *map(str, bags)],
     }
-    environment = os.environ | private_environment()
     processes: dict[str, subprocess.Popen[bytes]] = {}
     deadline = time.monotonic() + timeout_s
     try:

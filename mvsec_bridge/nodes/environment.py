@@ -4,6 +4,8 @@ import os
 import random
 import socket
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -42,28 +44,27 @@ def profile_environment() -> dict[str, str]:
     return {f"{'FASTDDS' if renamed else 'FASTRTPS'}_DEFAULT_PROFILES_FILE": str(PROFILE)}
 
 
-def private_environment() -> dict[str, str]:
-    """Return variables that keep processes on loopback, in a domain that is not in use."""
-    domains = random.SystemRandom().sample(_PRIVATE_DOMAINS, len(_PRIVATE_DOMAINS))
-    domain = next(filter(_is_unused, domains), None)
-    if domain is None:
-        raise BridgeError("ROS domains 20 to 99 are all in use. Stop some nodes and try again.")
-    variables = {
-        "ROS_DOMAIN_ID": str(domain),
-        "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
-        "ROS_STATIC_PEERS": "",
-        "ROS_DISCOVERY_SERVER": "",
-    }
-    if os.environ.get("ROS_DISTRO") == "humble":
-        variables["ROS_LOCALHOST_ONLY"] = "1"
-    return variables
-
-
-def _is_unused(domain: int) -> bool:
-    """Try the port that RTPS gives to a domain's first participant."""
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
-        try:
-            probe.bind(("127.0.0.1", 7410 + 250 * domain))
-        except OSError:
-            return False
-    return True
+@contextmanager
+def private_domain() -> Iterator[dict[str, str]]:
+    """Reserve a domain that is not in use, and give the variables that keep it on loopback."""
+    for domain in random.SystemRandom().sample(_PRIVATE_DOMAINS, len(_PRIVATE_DOMAINS)):
+        ports = 7400 + 250 * domain
+        with socket.socket(type=socket.SOCK_DGRAM) as reservation:
+            try:
+                # RTPS leaves a domain's sixth port free, and gives its eleventh to the first node.
+                reservation.bind(("127.0.0.1", ports + 5))
+                with socket.socket(type=socket.SOCK_DGRAM) as probe:
+                    probe.bind(("127.0.0.1", ports + 10))
+            except OSError:
+                continue
+            variables = {
+                "ROS_DOMAIN_ID": str(domain),
+                "ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST",
+                "ROS_STATIC_PEERS": "",
+                "ROS_DISCOVERY_SERVER": "",
+            }
+            if os.environ.get("ROS_DISTRO") == "humble":
+                variables["ROS_LOCALHOST_ONLY"] = "1"
+            yield variables
+            return
+    raise BridgeError("ROS domains 20 to 99 are all in use. Stop some nodes and try again.")
