@@ -89,6 +89,10 @@ def to_numpy(array: pa.Array | pa.ChunkedArray) -> Array:
     return np.frombuffer(data, _dtype(array.type), len(array), array.offset * array.type.byte_width)
 
 
+def take(rows: pa.Table, indices: Array) -> pa.Table:
+    return rows.take(numbers(indices, pa.int64()))
+
+
 def split_by(rows: pa.Table, names: Sequence[str]) -> dict[tuple[str, ...], Array]:
     """Return the row indices for each combination of values in some text columns."""
     columns = [_whole(rows[name]).dictionary_encode() for name in names]

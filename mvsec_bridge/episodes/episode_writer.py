@@ -51,6 +51,7 @@ class EpisodeWriter:
         live: bool,
     ) -> None:
         self.manifest = manifest
+        manifest.depth_is_paired = plan.depth_ns_by_image_ns is not None
         self._dataset = dataset
         self._plan = plan
         self._lanes = lanes

@@ -60,15 +60,20 @@ class EventReader:
                 found = self._merged(parts)[-count:]
         return found if len(found) else self._merged(parts)
 
-    def in_order(self) -> Iterator[Events]:
-        order = np.argsort(self._spans_ns[:, 0], kind="stable")
+    def in_order(self, low_ns: int, high_ns: int) -> Iterator[Events]:
+        """Yield the events from ``low_ns`` to ``high_ns``, both included."""
+        first_ns, last_ns = self._spans_ns.T
+        order = np.flatnonzero((last_ns >= low_ns) & (first_ns <= high_ns))
+        order = order[np.argsort(first_ns[order], kind="stable")]
         waiting: dict[int, Events] = {}
         for position, index in enumerate(order, 1):
-            waiting[index] = _read_group(*self._groups[index])
+            events = _read_group(*self._groups[index])
+            low, high = events.t_ns.searchsorted(low_ns), events.t_ns.searchsorted(high_ns, "right")
+            waiting[index] = events[low:high]
             ready, waiting = waiting, {}
             if position < len(order):
                 # What precedes the next group's first event can have nothing more before it.
-                next_ns = self._spans_ns[order[position], 0]
+                next_ns = first_ns[order[position]]
                 for key, events in ready.items():
                     # Equal stamps stay in the order of the file.
                     side = "right" if key < order[position:].min() else "left"

@@ -123,6 +123,7 @@ class Manifest(Ledger):
     """``state`` is ``open`` while being written, then ``finished``, or ``recovered`` after a crash.
 
     ``plan`` is ``Plan.to_json()``. ``latched`` holds the CameraInfo and the static transforms.
+    ``depth_is_paired`` tells that depth met images one to one, by TUM's rule.
     ``siblings`` lists the ids of all the episodes that one conversion made.
     """
 
@@ -130,6 +131,7 @@ class Manifest(Ledger):
     state: str = "open"
     source: dict[str, Any]
     plan: dict[str, Any]
+    depth_is_paired: bool = False
     gravity: list[float] | None = None
     siblings: list[int] = field(default_factory=list)
     shards: list[Shard] = field(default_factory=list)
@@ -203,7 +205,7 @@ def load_manifests(dataset: Path) -> list[Manifest]:
 
 def _known(kind: type, fields: dict[str, Any]) -> dict[str, Any]:
     """Leave out the keys that a later release has added within the same format version."""
-    return {key: fields[key] for key in kind.__dataclass_fields__}  # type: ignore[attr-defined]
+    return {key: fields[key] for key in kind.__dataclass_fields__ if key in fields}  # type: ignore[attr-defined]
 
 
 def _expect(kind: Any, values: Iterable[Any]) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from mvsec_bridge.episodes import layout, schema
-from mvsec_bridge.episodes.arrays import numbers, split_by, to_numpy
+from mvsec_bridge.episodes.arrays import split_by, take, to_numpy
 from mvsec_bridge.episodes.card import shard_digest
 from mvsec_bridge.episodes.event_reader import EventReader
 from mvsec_bridge.episodes.layout import is_dataset
@@ -113,8 +113,11 @@ class Episode:
         """Return the last ``count`` events before ``end_ns``, or as many as there are."""
         return self._events_of(side).last(end_ns, count)
 
-    def iter_events(self, side: str) -> Iterator[Events]:
-        return self._events_of(side).in_order()
+    def iter_events(
+        self, side: str, start_ns: int | None = None, end_ns: int | None = None
+    ) -> Iterator[Events]:
+        """Yield events in order of time, a row group or so at once."""
+        return self._events_of(side).in_order(*_closed(start_ns, end_ns))
 
     def imu(self, sensor: str, start_ns: int | None = None, end_ns: int | None = None) -> Imu:
         """Return the readings of ``left``, ``right``, ``visensor`` or ``cust_imu``, sorted."""
@@ -150,11 +153,14 @@ class Episode:
 
     def iter_snapshots(self, table: str, streams: Sequence[str]) -> Iterator[tuple[str, Snapshot]]:
         for reader in self._shards[table]:
-            for group, names in enumerate(reader.groups(["stream"])):
-                if not set(streams).isdisjoint(names["stream"].to_pylist()):
-                    for row in reader.read([group]).to_pylist():
-                        if row["stream"] in streams:
-                            yield row["stream"], to_snapshot(row)
+            for group in range(reader.metadata.num_row_groups):
+                found = reader.locate_streams(group)
+                if wanted := sorted((i, s) for s in streams if s in found for i in found[s][0]):
+                    rows = reader.read([group])
+                    yield from ((stream, to_snapshot(rows, index)) for index, stream in wanted)
+
+    def shards(self, table: str) -> Sequence[ShardReader]:
+        return self._shards[table]
 
     @cached_property
     def _track(self) -> PoseTrack | None:
@@ -171,21 +177,21 @@ class Episode:
 
     def _series(self, stream: str, start_ns: int | None, end_ns: int | None) -> pa.Table:
         table = layout.table_of(stream)
-        low = -(2**63) if start_ns is None else start_ns
-        high = 2**63 - 1 if end_ns is None else end_ns - 1
+        low_ns, high_ns = _closed(start_ns, end_ns)
         parts = []
         for reader in self._shards[table]:
-            for group in reader.groups_within(low, high):
+            for group in reader.groups_within(low_ns, high_ns):
                 rows = reader.read([group])
-                t_ns = to_numpy(rows["t_ns"])
-                if (
-                    rows_of := split_by(rows, [schema.STREAM_COLUMNS[table]]).get((stream,))
-                ) is not None:
-                    t_ns = t_ns[rows_of]
-                    parts.append(
-                        rows.take(numbers(rows_of[(t_ns >= low) & (t_ns <= high)], pa.int64()))
-                    )
+                indices = split_by(rows, [schema.STREAM_COLUMNS[table]]).get((stream,))
+                if indices is not None:
+                    t_ns = to_numpy(rows["t_ns"])[indices]
+                    parts.append(take(rows, indices[(t_ns >= low_ns) & (t_ns <= high_ns)]))
         return _join(table, parts, None)
+
+
+def _closed(start_ns: int | None, end_ns: int | None) -> tuple[int, int]:
+    """Return the first and the last stamp of a half-open range, where None leaves an end open."""
+    return -(2**63) if start_ns is None else start_ns, 2**63 - 1 if end_ns is None else end_ns - 1
 
 
 def _join(table: str, parts: list[pa.Table], columns: Sequence[str] | None) -> pa.Table:

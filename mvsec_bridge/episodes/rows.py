@@ -1,7 +1,7 @@
 """Frames and samples as table rows, and back."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import cv2
@@ -122,13 +122,16 @@ def _layout_text(dtype: np.dtype[Any]) -> str:
     return json.dumps(layout | {"itemsize": dtype.itemsize})
 
 
-def to_snapshot(row: Mapping[str, Any]) -> Snapshot:
-    stamp_ns, frame_id, index = row["stamp_ns"], row["frame_id"], row["source_idx"]
+def to_snapshot(rows: pa.Table, index: int) -> Snapshot:
+    """View one row of ``images`` or ``lidar``."""
+    row = {name: rows[name][index].as_py() for name in rows.column_names if name != "data"}
+    data = rows["data"][index].as_buffer()
+    stamp_ns, frame_id, source_idx = row["stamp_ns"], row["frame_id"], row["source_idx"]
     if "height" not in row:
-        points = np.frombuffer(row["data"], np.dtype(json.loads(row["dtype"])))
-        return Cloud(stamp_ns, points, frame_id, index)
+        points = np.frombuffer(data, np.dtype(json.loads(row["dtype"])))
+        return Cloud(stamp_ns, points, frame_id, source_idx)
     shape = (row["height"], row["width"], row["channels"])[: 2 if row["channels"] == 1 else 3]
-    return Image(stamp_ns, np.frombuffer(row["data"], row["dtype"]).reshape(shape), frame_id, index)
+    return Image(stamp_ns, np.frombuffer(data, row["dtype"]).reshape(shape), frame_id, source_idx)
 
 
 def _batch(table: str, episode_id: int, columns: dict[str, pa.Array]) -> pa.RecordBatch:

@@ -97,5 +97,11 @@ SCHEMAS: dict[str, pa.Schema] = {
     "transforms": POSES,
 }
 
-# The column that names each row's stream, in the tables that hold several.
-STREAM_COLUMNS = {"imu": "stream", "poses": "source", "transforms": "source", "images": "stream"}
+# The column that names each row's stream, in the tables of samples other than events.
+STREAM_COLUMNS = {
+    "imu": "stream",
+    "poses": "source",
+    "transforms": "source",
+    "images": "stream",
+    "lidar": "stream",
+}

@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from mvsec_bridge.episodes.schema import STREAM_COLUMNS
+from mvsec_bridge.episodes.arrays import split_by, to_numpy
+from mvsec_bridge.episodes.schema import SCHEMAS, STREAM_COLUMNS
 from mvsec_bridge.errors import DatasetError
 from mvsec_bridge.samples import Array
 
@@ -65,6 +66,16 @@ class ShardReader:
     def groups(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         for group in range(self.metadata.num_row_groups):
             yield self.read([group], columns)
+
+    def locate_streams(self, group: int) -> dict[str, tuple[Array, Array]]:
+        """Return, for each stream in a row group, the indices and the stamps of its rows."""
+        time_column = "t_ns" if "t_ns" in SCHEMAS[self.table].names else "stamp_ns"
+        if self.table not in STREAM_COLUMNS:
+            t_ns = to_numpy(self.read([group], [time_column])[time_column])
+            return {self.table: (np.arange(len(t_ns)), t_ns)}
+        rows = self.read([group], [STREAM_COLUMNS[self.table], time_column])
+        t_ns, found = to_numpy(rows[time_column]), split_by(rows, [STREAM_COLUMNS[self.table]])
+        return {stream: (indices, t_ns[indices]) for (stream,), indices in found.items()}
 
     def rows_by_stream(self) -> Counter[str]:
         if self.table not in STREAM_COLUMNS:

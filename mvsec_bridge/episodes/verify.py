@@ -34,7 +34,7 @@ def verify(dataset: Path) -> list[str]:
             problems.append(str(error))
             unchecked.add(f"{episode_id:06d}")
     with ThreadPoolExecutor(4) as pool:
-        checks = [[pool.submit(_check_shard, dataset, s) for s in m.shards] for m in manifests]
+        checks = [[pool.submit(check_shard, dataset, s) for s in m.shards] for m in manifests]
         for manifest, futures in zip(manifests, checks, strict=True):
             damage = [problem for future in futures if (problem := future.result())]
             problems += damage or _check_rows(dataset, manifest)
@@ -60,7 +60,8 @@ def verify(dataset: Path) -> list[str]:
     return problems
 
 
-def _check_shard(dataset: Path, shard: Shard) -> str | None:
+def check_shard(dataset: Path, shard: Shard) -> str | None:
+    """Return what is wrong with a shard's bytes, if anything."""
     path = dataset / shard.path
     try:
         with reading(path):

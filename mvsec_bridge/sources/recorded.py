@@ -1,0 +1,138 @@
+"""An episode that kept its raw samples, as a source: a rig can be calibrated after recording."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from mvsec_bridge.episodes.latched import unlatch
+from mvsec_bridge.episodes.layout import manifest_path, table_of
+from mvsec_bridge.episodes.manifest import load_manifest
+from mvsec_bridge.episodes.reader import Episode
+from mvsec_bridge.episodes.replay import Replay
+from mvsec_bridge.episodes.verify import check_shard
+from mvsec_bridge.errors import InputError, SettingsError
+from mvsec_bridge.samples import Arrival, Batch, Timed, shifted
+from mvsec_bridge.settings import Settings
+from mvsec_bridge.sources.base import Description, TopicInfo
+from mvsec_bridge.sources.interleave import Window, interleave
+from mvsec_bridge.streams import STREAMS
+from mvsec_bridge.sync.association import pair_stamps
+
+_DERIVED = ("tf_pose", "lidar_odometry")
+_NO_MESSAGES = np.empty(0, np.int64)
+
+
+@dataclass
+class _Stored:
+    """One stream, with the stamps that it had before ``offset_ns`` was added for storage."""
+
+    info: TopicInfo
+    samples: Callable[[int, int], Iterator[Timed]]
+    offset_ns: int
+
+    def read(self, window: Window, pool: Executor) -> Iterator[Timed]:
+        start_ns = -(2**63) if window.start_ns is None else window.start_ns + self.offset_ns
+        end_ns = 2**63 - 1 if window.end_ns is None else window.end_ns + self.offset_ns
+        for sample in self.samples(start_ns, end_ns):
+            yield shifted(sample, -self.offset_ns) if self.offset_ns else sample
+
+
+class RecordedSource:
+    """The episode's calibration and time offsets hold, unless the settings give others."""
+
+    def __init__(self, paths: Sequence[Path], settings: Settings, episode_id: int) -> None:
+        self._dataset = dataset = Path(paths[0])
+        self._settings = settings
+        self._manifest = manifest = load_manifest(dataset, episode_id)
+        self._name = f"Episode {episode_id} of {dataset}"
+        if manifest.state == "open":
+            raise InputError(f"{self._name} is unfinished. Run mvsec-bridge recover first.")
+        episode = Episode(dataset, manifest)
+        self._replay = Replay(episode)
+        self.files = [manifest_path(dataset, episode_id)]
+        self.files += [dataset / shard.path for shard in manifest.shards]
+        plan = manifest.plan
+        self._stored = {stream: self._open(stream) for stream in self._timed_streams()}
+        streams = {stream: stored.info for stream, stored in self._stored.items()}
+        for stream in filter(self._is_wanted, manifest.latched):
+            streams[stream] = TopicInfo(plan["topics"].get(stream, stream), "manifest", 1)
+        self.description = Description(
+            "dataset",
+            streams,
+            calibration=episode.calibration,
+            scene=plan["scene"],
+            trajectory=plan["trajectory"],
+            dataset=plan["dataset"],
+            depth_source=plan["depth_images_are"],
+            camera_poses=tuple(plan["camera_poses"]),
+            gravity=plan["gravity"] and tuple(plan["gravity"]),
+            time_offsets_ns=plan["user_time_offsets_ns"],
+        )
+        # Images lead depth unasked only where the rig has that convention, as TUM's has.
+        chose_images = (plan["settings"]["anchor"], plan["anchor"]) == ("auto", "image")
+        if chose_images and plan["depth_streams"]:
+            self.description.anchor = "image"
+        if manifest.depth_is_paired and {"image_left", "depth_left"} <= streams.keys():
+            self.description.depth_ns_by_image_ns = self._pair_depth()
+
+    def read(self, streams: Collection[str]) -> Iterator[Batch]:
+        timed = [stream for stream in self._stored if stream in streams]
+        self._check_shards({table_of(stream) for stream in timed})
+        yield Batch([item for item in unlatch(self._manifest.latched) if item.stream in streams])
+        yield from interleave(self._stored, streams, self._settings)
+        if self._settings.start_ns or self._settings.end_ns is not None:
+            return
+        # As part of no new message, they cannot confirm a clock jump, and stay outliers.
+        for stream in timed:
+            for events in self._replay.outlying_events(stream):
+                events = replace(events, message_starts=_NO_MESSAGES)
+                arrival = Arrival(stream, shifted(events, -self._stored[stream].offset_ns))
+                yield Batch([arrival], progress=1.0)
+
+    def _is_wanted(self, stream: str) -> bool:
+        topic = self._settings.topics.get(stream)
+        if topic and topic != self._manifest.plan["topics"].get(stream):
+            raise SettingsError(
+                f"{self._name} did not record {topic} as {stream}, and a dataset's streams cannot "
+                f"be mapped anew. Leave {stream} out of topics, or set it to none."
+            )
+        return topic != ""
+
+    def _timed_streams(self) -> list[str]:
+        manifest = self._manifest
+        wanted = [s for s in STREAMS if self._is_wanted(s) and s not in _DERIVED]
+        received = [s for s in wanted if s in manifest.streams and manifest.streams[s].received]
+        if missing := [stream for stream in received if not manifest.has_table_for(stream)]:
+            raise InputError(
+                f"{self._name} was written without keep_raw, so it lacks the raw samples of "
+                f"{', '.join(missing)}. Convert the original recording instead."
+            )
+        return [stream for stream in received if manifest.streams[stream].written]
+
+    def _open(self, stream: str) -> _Stored:
+        record = self._manifest.streams[stream]
+        offset_ns = self._manifest.plan["time_offsets_ns"].get(stream, 0)
+        first_ns, last_ns = (
+            None if t_ns is None else t_ns - offset_ns for t_ns in (record.first_ns, record.last_ns)
+        )
+        name = record.topic or stream
+        info = TopicInfo(name, table_of(stream), record.written, first_ns, last_ns)
+        return _Stored(info, lambda *span: self._replay.samples(stream, *span), offset_ns)
+
+    def _pair_depth(self) -> dict[int, int]:
+        images_ns, depths_ns = (
+            (self._replay.stamps_ns(stream) - self._stored[stream].offset_ns).tolist()
+            for stream in ("image_left", "depth_left")
+        )
+        offsets_ns = {**self.description.time_offsets_ns, **self._settings.time_offsets_ns}
+        offset_ns = offsets_ns.get("depth_left", 0) - offsets_ns.get("image_left", 0)
+        return pair_stamps(images_ns, depths_ns, offset_ns=offset_ns)
+
+    def _check_shards(self, tables: set[str]) -> None:
+        """Damage would otherwise pass into new shards, under checksums that vouch for it."""
+        for shard in self._manifest.shards:
+            if shard.table in tables and (problem := check_shard(self._dataset, shard)):
+                raise InputError(problem)
