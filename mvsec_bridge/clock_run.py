@@ -54,7 +54,7 @@ def make_rules(plan: Plan, live: bool) -> Rules:
     leads = [s for kind in ("events", "imu", "pose") for s in STREAMS if STREAMS[s].kind == kind]
     timed = [s for s in (*leads, *STREAMS) if s in plan.streams and "camera_info" not in s]
     lidar_window_ns = None
-    if plan.depth_source == "lidar":
+    if plan.projects_sweeps:
         lidar_window_ns = settings.lidar_window_ns if plan.pose_stream else settings.slop_ns
     pairs = plan.depth_ns_by_image_ns
     return Rules(
@@ -157,7 +157,7 @@ class ClockRun:
         plan, rules = self._plan, self._sync.rules
         try:
             if isinstance(sample, Cloud):
-                if plan.depth_source == "lidar" or plan.pose_stream == "lidar_odometry":
+                if plan.projects_sweeps or plan.pose_stream == "lidar_odometry":
                     check_cloud(sample)
             elif isinstance(sample, Image) and stream in rules.partners:
                 self._check_size(stream, sample.pixels.shape[1], sample.pixels.shape[0])

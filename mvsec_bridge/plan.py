@@ -56,6 +56,11 @@ class Plan:
     def rectified(self) -> bool:
         return self.views["left"].rectified
 
+    @property
+    def projects_sweeps(self) -> bool:
+        """Whether depth is made here. An export's depth images may have come from lidar too."""
+        return self.depth_source == "lidar" and not self.depth_streams
+
     def to_json(self) -> dict[str, Any]:
         plain = (
             *("kind", "scene", "trajectory", "dataset", "anchor", "anchor_stream", "depth_source"),

@@ -19,6 +19,7 @@ from mvsec_bridge.plan import Plan
 from mvsec_bridge.samples import Array, CameraInfo
 from mvsec_bridge.settings import Settings
 from mvsec_bridge.sources.base import Description
+from mvsec_bridge.sources.names import truth_beside
 from mvsec_bridge.streams import SIDES, STREAMS
 
 log = logging.getLogger(__name__)
@@ -94,7 +95,8 @@ class _Planner:
         views = make_views(calibration, settings.rectify)
         depth_source, depth_streams = self._depth(calibration, views)
         pose_stream, tf_body_stream = self._poses(calibration)
-        if depth_source == "lidar" and pose_stream is None:
+        projects_sweeps = depth_source == "lidar" and not depth_streams
+        if projects_sweeps and pose_stream is None:
             self.notes.append("Without poses, each depth map holds a single sweep.")
         anchor, anchor_stream = self._anchor(depth_source, depth_streams)
         self.notes.append(
@@ -106,6 +108,8 @@ class _Planner:
             name for name, streams in _SENSORS.items() if self.present.isdisjoint(streams)
         ]:
             self.notes.append(f"Not in this recording: {', '.join(absent)}.")
+        if len(inputs) == 1 and not self.live and (truth := truth_beside(inputs[0])):
+            self.notes.append(f"{truth.name} lies beside the input. Give it too, to have it read.")
 
         keep_raw = self.live if settings.keep_raw is None else settings.keep_raw
         streams = set(self.present)
@@ -113,7 +117,7 @@ class _Planner:
             kinds = ("events", "image", "seg", "imu", "pose")
             used = {stream for stream in streams if STREAMS[stream].kind in kinds}
             used |= set(depth_streams.values())
-            if "lidar" in (depth_source, anchor) or pose_stream == "lidar_odometry":
+            if projects_sweeps or anchor == "lidar" or pose_stream == "lidar_odometry":
                 used.add("lidar")
             if pose_stream == "tf_pose":
                 used |= {"tf", "tf_static"}

@@ -25,6 +25,7 @@ def parse_yaml(text: str, name: str) -> Any:
             f"{name} is over the YAML limit of {MAX_YAML_BYTES} bytes. "
             "Check that it is the right file."
         )
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # Text copied from a web page holds these.
     try:
         _check_shape(text, name)
         return yaml.load(text, Loader=yaml.BaseLoader)

@@ -26,3 +26,10 @@ def names_from_path(path: Path) -> tuple[str, str, str]:
     if found := _TUM.match(name):
         return found[1], name[found.start(1) :], "tum"
     return name.rstrip("0123456789_-") or name, name, ""
+
+
+def truth_beside(path: Path) -> Path | None:
+    """Return the ``X_gt`` in the folder of an ``X_data``."""
+    name, part = split_name(path)
+    truth = path.parent / f"{name}_gt{path.suffix}"
+    return truth if part == "data" and truth.exists() else None
