@@ -1,6 +1,5 @@
 """``to-ros2``, checked with rosbags' own reader and decoders."""
 
-import dataclasses
 import resource
 import signal
 
@@ -11,22 +10,12 @@ from bag_files import START_NS, make_messages, read_bag, write_bag
 from rosbags.highlevel import AnyReader
 from running import cli, error_line
 from simulated import simulated
+from wire_messages import plain
 
 from mvsec_bridge.bags import open_bags
 from mvsec_bridge.bags.to_ros2 import to_ros2
 from mvsec_bridge.bags.writer import BagWriter
 from mvsec_bridge.wire import encode, types
-
-
-def plain(value):
-    """Flatten a decoded message, without what only ROS 1 has and whatever the case of a name."""
-    if dataclasses.is_dataclass(value):
-        names = [field.name for field in dataclasses.fields(value)]
-        skipped = ("seq", "__msgtype__")
-        return {name.lower(): plain(getattr(value, name)) for name in names if name not in skipped}
-    if isinstance(value, list):
-        return [plain(item) for item in value]
-    return value.tobytes() if isinstance(value, np.ndarray) else value
 
 
 def decoded(paths, most_per_topic=3):

@@ -18,7 +18,7 @@ from mvsec_bridge.sources.interleave import Window, run_ahead
 from mvsec_bridge.sources.series import make_series
 from mvsec_bridge.streams import STREAMS
 from mvsec_bridge.sync.poses import from_matrices
-from mvsec_bridge.wire.images import _as_kind as as_kind
+from mvsec_bridge.wire.images import as_kind
 
 _EVENT_ROWS = 2**17
 _SERIES_ROWS = 2**13

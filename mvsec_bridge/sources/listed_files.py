@@ -19,11 +19,11 @@ from mvsec_bridge.sources.base import TopicInfo
 from mvsec_bridge.sources.folders import Folder, Member, OutsideError
 from mvsec_bridge.sources.interleave import Window, run_ahead
 from mvsec_bridge.sources.layouts import LIST_COLUMNS
+from mvsec_bridge.sources.png import without_compression
 from mvsec_bridge.streams import STREAMS
 from mvsec_bridge.text_tables import bad_line, data_lines, split_fields
 from mvsec_bridge.wire.faults import DamagedPictureError, EncodingError, WireError
-from mvsec_bridge.wire.images import _as_kind as as_kind
-from mvsec_bridge.wire.images import depth_in_metres
+from mvsec_bridge.wire.images import as_kind, depth_in_metres
 from mvsec_bridge.wire.pictures import check_image_size, decode_picture
 
 
@@ -112,7 +112,7 @@ class ListedFiles:
 
     def _pixels(self, data: bytes) -> Array:
         if self._kind != "depth":
-            pixels = decode_picture(data)
+            pixels = decode_picture(without_compression(data))
             return as_kind(pixels, self._kind, f"{pixels.dtype} {pixels.shape}")
         if self._units_per_m is None:
             depth_m = _array(data)
@@ -122,7 +122,7 @@ class ListedFiles:
                 )
             check_image_size(depth_m.shape[1], depth_m.shape[0])
             return as_kind(depth_m.copy(), "depth", "")
-        counts = decode_picture(data)
+        counts = decode_picture(without_compression(data))
         if counts.ndim != 2 or counts.dtype != np.uint16:
             raise EncodingError(
                 f"depth is {counts.dtype} {counts.shape}. "

@@ -101,4 +101,5 @@ class BatchDecoder:
         return batch
 
     def _reject(self, batch: Batch, stream: str, error: WireError) -> None:
-        batch.losses.append(Loss(stream, error.cause, 1, f"{self._topics[stream]}: {error}"))
+        detail = f"{self._topics[stream]}: {error}"
+        batch.losses.append(Loss(stream, error.cause, error.count, detail))

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from itertools import groupby
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from mvsec_bridge.wire.event_words import (
 from mvsec_bridge.wire.faults import (
     EncodingError,
     MalformedError,
+    OffSensorError,
     OversizedError,
     Reject,
     WireError,
@@ -112,7 +113,7 @@ class PacketDecoder:
             if packet.payload:
                 packets.append(packet)
         parts = []
-        for encoding, group in groupby(packets, attrgetter("encoding")):
+        for (encoding, *size), group in groupby(packets, attrgetter("encoding", "width", "height")):
             run = list(group)
             if encoding == "evt3":
                 decoded = self._decode_evt3(run, reject)
@@ -121,8 +122,8 @@ class PacketDecoder:
             else:
                 decoded = [_decode_records(run)]
             for events in decoded:
-                events.width, events.height = run[0].width, run[0].height
-            parts += decoded
+                events.width, events.height = size
+                parts.append(_on_sensor(events, reject) if encoding in DIALECTS else events)
         return join_events(parts)
 
     def _decode_libcaer_cmp(self, packets: Sequence[Packet]) -> Events:
@@ -234,6 +235,21 @@ def _check(packet: Packet) -> None:
                 f"a packet of {count} events is over the limit of {MAX_PACKET_EVENTS}. "
                 "Have the driver send shorter packets."
             )
+
+
+def _on_sensor(events: Events, reject: Reject) -> Events:
+    """Drop what a wrong word put outside the sensor, as the drivers' own decoders do."""
+    width, height = events.width, events.height
+    if not (len(events) and width and height) or (
+        int(events.x.max()) < width and int(events.y.max()) < height
+    ):
+        return events
+    rows = ((events.x < np.uint32(width)) & (events.y < np.uint32(height))).nonzero()[0]
+    reject(OffSensorError(len(events) - len(rows), width, height))
+    kept = events[rows]
+    starts = np.unique(rows.searchsorted(cast(Array, events.message_starts)))
+    kept.message_starts = starts[starts < len(kept)]
+    return kept
 
 
 def _join_words(packets: Sequence[Packet], prefix: bytes = b"") -> tuple[Array, Array]:

@@ -7,6 +7,7 @@ from mvsec_bridge.errors import MessageError
 
 class WireError(MessageError):
     cause: str
+    count = 1
 
 
 class MalformedError(WireError):
@@ -27,6 +28,19 @@ class EncodingError(WireError):
 
 class OversizedError(WireError):
     cause = "oversized"
+
+
+class OffSensorError(WireError):
+    """Counts events, because the rest of their messages is kept."""
+
+    cause = "events_off_sensor"
+
+    def __init__(self, count: int, width: int, height: int) -> None:
+        super().__init__(
+            f"events outside the {width}×{height} sensor are left out. "
+            "Check the camera's cable, and that the data is not damaged."
+        )
+        self.count = count
 
 
 Reject = Callable[[WireError], None]

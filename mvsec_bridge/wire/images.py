@@ -11,8 +11,6 @@ from mvsec_bridge.wire.faults import EncodingError, MalformedError
 from mvsec_bridge.wire.fields import Data, Reader
 from mvsec_bridge.wire.pictures import check_image_size, decode_picture
 
-__all__ = ["decode_compressed_image", "decode_image", "decode_picture", "depth_in_metres"]
-
 _MILLIMETRES_PER_M = 1000
 
 
@@ -90,7 +88,7 @@ def decode_image(data: Data, ros1: bool, kind: Kind) -> Image:
     # The copy is aligned, and frees the sample from the buffer that held the message.
     pixels = (view if form.channels > 1 else view[..., 0]).astype(form.scalar, order="C")
     pixels = _to_rgb(pixels, form, encoding)
-    return Image(stamp_ns, _as_kind(pixels, kind, encoding), frame_id)
+    return Image(stamp_ns, as_kind(pixels, kind, encoding), frame_id)
 
 
 def decode_compressed_image(data: Data, ros1: bool, kind: Kind) -> Image:
@@ -111,7 +109,7 @@ def decode_compressed_image(data: Data, ros1: bool, kind: Kind) -> Image:
             pixels = np.ascontiguousarray(pixels[..., ::-1])
         elif pixels.ndim == 2 and encoding.startswith("bayer") and encoding in _FORMATS:
             pixels = _to_rgb(pixels, _FORMATS[encoding], encoding)
-    return Image(stamp_ns, _as_kind(pixels, kind, description), frame_id)
+    return Image(stamp_ns, as_kind(pixels, kind, description), frame_id)
 
 
 def depth_in_metres(counts: Array, counts_per_m: float) -> Array:
@@ -148,7 +146,7 @@ def _to_rgb(pixels: Array, form: _Format, encoding: str) -> Array:
         raise MalformedError(f"a {encoding} image cannot have {pixels.shape[:2]} samples") from None
 
 
-def _as_kind(pixels: Array, kind: Kind, encoding: str) -> Array:
+def as_kind(pixels: Array, kind: Kind, encoding: str) -> Array:
     """Give freshly decoded pixels the type and units of their stream, in place where possible."""
     number = pixels.dtype.kind
     if kind == "image" and number == "u":
