@@ -5,6 +5,7 @@ This module imports no array library, so that ``--help`` and launch files stay q
 
 import difflib
 import math
+import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
@@ -103,10 +104,10 @@ def _transform(value: object) -> tuple[float, ...]:
 
 
 def _paths(value: Any) -> tuple[Path, ...]:
-    if isinstance(value, str) and not Path(value).exists():
-        value = value.split(",")
-    items = value if isinstance(value, list | tuple) else [value]
-    return tuple(Path(item).expanduser() for item in items)
+    if isinstance(value, list | tuple):
+        return tuple(path for item in value for path in _paths(item))
+    items = value.split(",") if isinstance(value, str) and not os.path.exists(value) else [value]
+    return tuple(Path(os.path.expanduser(item)) for item in items)
 
 
 def _setting(default: Any, parse: Callable[[Any], Any], text: str, scope: str = "all") -> Any:
@@ -230,9 +231,13 @@ OPTIONS: dict[str, Option] = {
 
 
 def load_settings(config: str | Path | None = None, **given: Any) -> Settings:
-    """Read a YAML config and lay ``given`` over it. None and empty values mean "not given"."""
+    """Read a YAML config and lay ``given`` over it. None and empty values mean "not given".
+
+    Paths in the config are relative to its folder.
+    """
     values: dict[str, Any] = {}
-    for layer in (_read_config(Path(config)) if config else {}, given):
+    layers = [(_read_config(Path(config)), Path(config).parent)] if config else []
+    for layer, folder in (*layers, (given, Path())):
         for key, value in layer.items():
             option = _option(key)
             if value is None or (isinstance(value, str | list | tuple) and not value):
@@ -243,6 +248,8 @@ def load_settings(config: str | Path | None = None, **given: Any) -> Settings:
                 raise SettingsError(f"Cannot use {value!r:.200} for {key}: {error}.") from error
             if isinstance(parsed, dict):
                 parsed = values.get(option.field, {}) | parsed
+            elif option.parse is _paths:
+                parsed = tuple(folder / path for path in parsed)
             values[option.field] = parsed
     return Settings(**values)
 
@@ -268,6 +275,4 @@ def _read_config(path: Path) -> dict[str, Any]:
         )
     if not isinstance(config, dict):
         raise SettingsError(f"{path} holds no settings. Write them as 'name: value' lines.")
-    if calibration := config.get("calibration"):
-        config["calibration"] = [path.parent / item for item in _paths(calibration)]
     return config

@@ -36,7 +36,9 @@ def with_settings(scope: str) -> Callable[[Command], Command]:
                 if option.is_flag:
                     parameters.append(parameter(name, bool | None, f"--{flag}/--no-{flag}", text))
                 else:
-                    parameters.append(parameter(name, str | None, f"--{flag}", text))
+                    # A repeated --topics must add to the first, not silently replace it.
+                    kind = list[str] if isinstance(defaults[name], list | dict) else str
+                    parameters.append(parameter(name, kind | None, f"--{flag}", text))
         command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
         return command
 
