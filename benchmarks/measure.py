@@ -13,6 +13,10 @@ from pathlib import Path
 from typing import Any
 
 CLI = [sys.executable, "-m", "mvsec_bridge"]
+# Rows on real recordings are left out where this folder is absent.
+REAL_DATA = Path(
+    os.environ.get("MVSEC_BRIDGE_TEST_DATA", Path(__file__).parents[2] / "shared/data")
+)
 
 # A child's peak memory starts from its parent's, so a small launcher stands between the two.
 _LAUNCHER = """
