@@ -62,7 +62,7 @@ def _scalar(name, rng):
     if name == "bool":
         return bool(rng.integers(2))
     return (
-        rng.normal()
+        np.dtype(name).type(rng.normal()).item()
         if name.startswith("float")
         else int(rng.integers(min(np.iinfo(name).max, 10**9)))
     )

@@ -1,7 +1,8 @@
 """Several bags, ROS 1 or ROS 2, into one that ``ros2 bag play`` plays."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,8 +15,13 @@ from mvsec_bridge.wire import types
 from mvsec_bridge.wire.transcode import cdr_typestore, to_cdr
 
 _STORAGES = ("sqlite3", "mcap")
-_PROGRESS_STEPS = 200
+_BATCH_BYTES = 2 * 2**20
+_BATCH_MESSAGES = 4096
 _HEAP_BYTES = 8 * 2**20
+
+_Message = tuple[BagTopic, int, bytes]
+_Failures = dict[BagTopic, tuple[int, str]]
+"""How many messages of a topic could not be converted, and why not the first."""
 
 
 class Written(NamedTuple):
@@ -38,27 +44,40 @@ def to_ros2(
     bytes(_HEAP_BYTES)
     bags = open_bags(inputs)
     duration_ns = max(1, bags.last_ns - bags.first_ns)
-    failures: Counter[BagTopic] = Counter()
-    problems: dict[BagTopic, str] = {}
-    written = report_ns = 0
-    with BagWriter(output, storage) as writer:
+    failures: _Failures = {}
+    written = 0
+    with BagWriter(output, storage) as writer, ThreadPoolExecutor(1, "to-ros2") as pool:
         targets, losses = _declare(writer, bags.topics)
-        for topic, log_ns, data in bags.messages(targets):
-            if log_ns >= report_ns:
-                progress((log_ns - bags.first_ns) / duration_ns)
-                report_ns = log_ns + duration_ns // _PROGRESS_STEPS
-            try:
-                cdr = to_cdr(topic.type, data, topic.definition) if topic.ros1 else data
-            except MessageError as error:
-                failures[topic] += 1
-                problems.setdefault(topic, str(error))
-                continue
-            writer.write(*targets[topic], log_ns, cdr)
-            written += 1
-    for topic, count in failures.items():
-        detail = f"{topic.name}: left out {count} of its messages; in the first, {problems[topic]}"
+        # The next batch is read and converted while this one is written.
+        next_batch = partial(_converted, bags.messages(targets), failures)
+        ahead = pool.submit(next_batch)
+        while batch := ahead.result():
+            ahead = pool.submit(next_batch)
+            for topic, log_ns, cdr in batch:
+                writer.write(*targets[topic], log_ns, cdr)
+            written += len(batch)
+            progress((log_ns - bags.first_ns) / duration_ns)
+    for topic, (count, problem) in failures.items():
+        detail = f"{topic.name}: left out {count} of its messages; in the first, {problem}"
         losses.append(Loss("", "malformed", count, detail))
     return Written(written, len(set(targets.values())), bags.losses + losses)
+
+
+def _converted(messages: Iterator[_Message], failures: _Failures) -> list[_Message]:
+    """Take a batch of messages, as CDR. It is empty only at the end."""
+    batch, size = [], 0
+    for topic, log_ns, data in messages:
+        try:
+            cdr = to_cdr(topic.type, data, topic.definition) if topic.ros1 else data
+        except MessageError as error:
+            count, problem = failures.get(topic, (0, str(error)))
+            failures[topic] = count + 1, problem
+            continue
+        batch.append((topic, log_ns, cdr))
+        size += len(cdr)
+        if size >= _BATCH_BYTES or len(batch) >= _BATCH_MESSAGES:
+            break
+    return batch
 
 
 def _declare(

@@ -7,7 +7,7 @@ import numpy as np
 from mvsec_bridge.samples import Array, CameraInfo, Cloud, Events, Imu
 from mvsec_bridge.wire import types
 from mvsec_bridge.wire.clouds import DATATYPES, PointCloud, PointField, write_cloud
-from mvsec_bridge.wire.event_arrays import PIECE_EVENTS, record_type, write_records
+from mvsec_bridge.wire.event_arrays import PIECE_EVENTS, blank_records, write_records
 from mvsec_bridge.wire.event_packets import DIALECTS, Packet, write_packet
 from mvsec_bridge.wire.event_words import (
     CODE_SHIFT,
@@ -42,7 +42,7 @@ def _raw(array: Array) -> memoryview:
 
 def events(sample: Events, stamp_ns: int, frame_id: str, ros1: bool = False) -> bytes:
     """Return a ``dvs_msgs/EventArray``."""
-    records = np.zeros(len(sample), record_type(ros1))
+    records = blank_records(len(sample), ros1)
     for start in range(0, len(sample), PIECE_EVENTS):
         rows = slice(start, start + PIECE_EVENTS)
         piece, t_ns = records[rows], sample.t_ns[rows]

@@ -137,8 +137,14 @@ def _decode_run(arrays: Sequence[EventArray], ros1: bool) -> Events:
     return events
 
 
+def blank_records(count: int, ros1: bool) -> Array:
+    """One byte into a buffer, CDR's fields are aligned, and NumPy fills them five times as fast."""
+    record = record_type(ros1)
+    return np.zeros(1 + count * record.itemsize, np.uint8)[1:].view(record)
+
+
 def write_records(writer: Writer, width: int, height: int, records: Array) -> None:
-    """Write what follows the header. ``records`` are of ``record_type``, with zeroed padding."""
+    """Write what follows the header. ``records`` come from ``blank_records``."""
     writer.numbers("III", height, width, len(records))
     raw = records.view(np.uint8).data
     if writer.ros1:

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from mvsec_bridge.samples import Array
 from mvsec_bridge.wire import types
 from mvsec_bridge.wire.clouds import read_cloud, write_cloud
-from mvsec_bridge.wire.event_arrays import PIECE_EVENTS, record_type, write_records
+from mvsec_bridge.wire.event_arrays import PIECE_EVENTS, blank_records, record_type, write_records
 from mvsec_bridge.wire.event_packets import read_packet, write_packet
 from mvsec_bridge.wire.faults import MalformedError
 from mvsec_bridge.wire.fields import Data, Reader, Writer
@@ -16,6 +17,8 @@ from mvsec_bridge.wire.series import SHAPES, Shape
 
 if TYPE_CHECKING:
     from rosbags.typesys.store import Typestore
+
+_ROS2_HEADER = "builtin_interfaces/Time stamp\nstring frame_id"
 
 
 def to_cdr(type_name: str, data: Data, ros1_definition: str) -> bytes:
@@ -34,14 +37,15 @@ def cdr_typestore(type_name: str, ros1_definition: str) -> "Typestore":
     """Return a store that describes what ``to_cdr`` makes of this type. Raises ``MessageError``."""
     from rosbags.typesys import Stores, TypesysError, get_types_from_msg, get_typestore
 
-    if types.kind_of(type_name):
+    name, kind = types.normal_type(type_name), types.kind_of(type_name)
+    if kind not in (None, "events"):
         return types.typestore(ros1=False)
-    name = types.normal_type(type_name)
-    header = "std_msgs/msg/Header"
+    # The standard types take a quarter of a second to load, and of those events need only a header.
     store = get_typestore(Stores.EMPTY)
     try:
-        found = get_types_from_msg(ros1_definition, name)
-        store.register(found | {header: types.typestore(ros1=False).fielddefs[header]})
+        package = name.partition("/")[0]
+        found = types.own_types(package) if kind else get_types_from_msg(ros1_definition, name)
+        store.register(found | get_types_from_msg(_ROS2_HEADER, "std_msgs/msg/Header"))
         store.get_msgdef(name)
     except (TypesysError, KeyError, SyntaxError, RecursionError):
         raise MalformedError(f"the definition of {name} cannot be read") from None
@@ -100,28 +104,23 @@ def _copy_camera_info(reader: Reader, writer: Writer) -> None:
     _copy_numbers(reader, writer, "IIIIIIB")
 
 
-def _wide_record(ros1: bool) -> np.dtype[np.void]:
-    """Return the event record with x and y as one number and the time as one, for fewer passes."""
-    record = record_type(ros1)
-    offsets = [(record.fields or {})[name][1] for name in ("x", "s", "p")]
-    names, formats = ["xy", "t", "p"], ["<u4", "<u8", "u1"]
-    return np.dtype(
-        {"names": names, "formats": formats, "offsets": offsets, "itemsize": record.itemsize}
-    )
-
-
-_ROS1_EVENT, _CDR_EVENT = _wide_record(ros1=True), _wide_record(ros1=False)
+def _times(records: Array) -> Array:
+    """View each event's seconds and nanoseconds as one number, which saves a pass."""
+    return records.getfield(np.dtype("<u8"), (records.dtype.fields or {})["s"][1])
 
 
 def _copy_events(reader: Reader, writer: Writer) -> None:
     writer.header(*reader.header())
     height, width, count = reader.numbers("III")
-    source = np.frombuffer(reader.take(count * _ROS1_EVENT.itemsize), _ROS1_EVENT)
-    target = np.zeros(count, _CDR_EVENT)
+    record = record_type(ros1=True)
+    source = np.frombuffer(reader.take(count * record.itemsize), record)
+    target = blank_records(count, ros1=False)
     for start in range(0, count, PIECE_EVENTS):
         old, new = source[start : start + PIECE_EVENTS], target[start : start + PIECE_EVENTS]
+        # NumPy is quick to gather unaligned numbers only into a contiguous array.
+        new["x"], new["y"], _times(new)[:] = old["x"].copy(), old["y"].copy(), _times(old).copy()
         # Fast CDR refuses a bool that is neither 0 nor 1.
-        new["xy"], new["t"], new["p"] = old["xy"], old["t"], old["p"].astype(bool)
+        new["p"] = old["p"].astype(bool)
     write_records(writer, width, height, target)
 
 

@@ -8,6 +8,7 @@ from mvsec_bridge.errors import InputError
 from mvsec_bridge.streams import Kind
 
 if TYPE_CHECKING:
+    from rosbags.interfaces.typing import Typesdict
     from rosbags.typesys.store import Typestore
 
 MSG_FOLDER = Path(__file__).parent / "msg"
@@ -81,21 +82,25 @@ def ros2_type(type_name: str) -> str:
     return _ROS2_NAMES.get(name, name)
 
 
+def own_types(package: str = "*") -> "Typesdict":
+    """Return the types that ``MSG_FOLDER`` defines, also under their ROS 1 names."""
+    from rosbags.typesys import get_types_from_msg
+
+    texts = {
+        f"{path.parent.name}/msg/{path.stem}": path.read_text(encoding="utf-8")
+        for path in MSG_FOLDER.glob(f"{package}/*.msg")
+    }
+    texts |= {old: texts[new] for old, new in _ROS2_NAMES.items() if new in texts}
+    return {name: get_types_from_msg(text, name)[name] for name, text in texts.items()}
+
+
 @cache
 def typestore(ros1: bool) -> "Typestore":
     """Return rosbags' standard types together with ours. The first call takes a moment."""
-    from rosbags.typesys import Stores, get_types_from_msg, get_typestore
+    from rosbags.typesys import Stores, get_typestore
 
     store = get_typestore(Stores.ROS1_NOETIC if ros1 else Stores.ROS2_JAZZY)
-    texts = {
-        f"{path.parent.name}/msg/{path.stem}": path.read_text(encoding="utf-8")
-        for path in MSG_FOLDER.glob("*/*.msg")
-    }
-    texts |= {old: texts[new] for old, new in _ROS2_NAMES.items()}
-    types = {}
-    for name, text in texts.items():
-        types |= get_types_from_msg(text, name)
-    store.register(types)
+    store.register(own_types())
     return store
 
 
