@@ -1,7 +1,7 @@
 # For both cameras of dv_stereo.launch.py, which sets their names and who syncs whom.
 /**:
   ros__parameters:
-    time_increment: 1000  # microseconds of events in a message
+    time_increment: 10000  # microseconds of events in a message; the driver queues only 10
     events: true
     frames: true
     imu: true

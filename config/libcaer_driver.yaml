@@ -6,6 +6,6 @@
     event_message_time_threshold: 0.001
     dvs_enabled: true
     aps_enabled: true     # frames add noise events; stereo_rig.yaml says how to do without
-    imu_accel_enabled: true
+    imu_acc_enabled: true
     imu_gyro_enabled: true
     imu_send_queue_size: 1000

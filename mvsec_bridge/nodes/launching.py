@@ -1,15 +1,16 @@
 """Turns a launch plan into the actions of ROS 2's ``launch``."""
 
 import atexit
-import shutil
-import tempfile
+import os
+import signal
+import sys
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from launch.actions import (
     DeclareLaunchArgument,
-    ExecuteProcess,
     OpaqueFunction,
     RegisterEventHandler,
     Shutdown,
@@ -17,14 +18,11 @@ from launch.actions import (
 )
 from launch.event_handlers import OnProcessIO
 from launch_ros.actions import Node
-from launch_ros.parameter_descriptions import ParameterValue
 
 from launch import LaunchDescription
-from mvsec_bridge.errors import BridgeError
 from mvsec_bridge.nodes import arguments, launch_plans
 from mvsec_bridge.nodes.environment import profile_environment
 from mvsec_bridge.nodes.launch_plans import Process, Values
-from mvsec_bridge.nodes.message_packages import search_environment
 
 # On a slow disk the last shards may take longer than launch's own 5 s.
 _FLUSH_S = "60"
@@ -32,25 +30,25 @@ _FLUSH_S = "60"
 
 def description(
     launch_file: str,
-    plan: Callable[[Values, Path, Path], list[Process]],
+    plan: Callable[[Values, Path], list[Process]],
     described: Mapping[str, str],
     **defaults: str,
 ) -> LaunchDescription:
     """Declare ``described`` and every setting. ``{config}`` in a default is our config folder."""
-    share = Path(launch_file).absolute().parents[1]
+    path = Path(launch_file).absolute()
+    config = path.parents[1] / "config"
     described = {**described, **launch_plans.VIEWING, **arguments.SETTINGS}
 
     def start(context: Any) -> list[Any]:
-        scratch = Path(tempfile.mkdtemp(prefix="mvsec_bridge_launch_"))
-        atexit.register(shutil.rmtree, scratch, ignore_errors=True)
+        # A launch file that includes this one may take any arguments of its own.
+        if path.name in map(os.path.basename, sys.argv):
+            launch_plans.check_names(context.argv, described)
         values = {name: context.launch_configurations[name] for name in described}
-        return _actions(plan(values, share, scratch))
+        return _actions(plan(values, config))
 
     declared = [
         DeclareLaunchArgument(
-            name,
-            default_value=defaults.get(name, "").format(config=share / "config"),
-            description=text,
+            name, default_value=defaults.get(name, "").format(config=config), description=text
         )
         for name, text in described.items()
     ]
@@ -58,53 +56,49 @@ def description(
 
 
 def _actions(processes: list[Process]) -> list[Any]:
-    players = [_action(process) for process in processes if process.role == "player"]
+    players = [_node(process) for process in processes if process.role == "player"]
 
-    def start_players(event: Any) -> list[Any]:
+    def start_player(event: Any) -> list[Any]:
         return [players.pop()] if players and b" is ready" in event.text else []
 
     actions = []
     for process in processes:
         if process.role != "player":
-            action = _action(process)
+            node = _node(process)
             if process.role == "main":
-                handler = OnProcessIO(target_action=action, on_stdout=start_players)
+                handler = OnProcessIO(target_action=node, on_stdout=start_player)
                 actions.append(RegisterEventHandler(handler))
             delay_s = process.delay_s
-            actions.append(TimerAction(period=delay_s, actions=[action]) if delay_s else action)
+            actions.append(TimerAction(period=delay_s, actions=[node]) if delay_s else node)
     return actions
 
 
-def _action(process: Process) -> Any:
+def _node(process: Process) -> Any:
     def on_exit(event: Any, context: Any) -> list[Any]:
-        # A driver that dies leaves the other camera recording, and is named as a silent topic.
-        if context.is_shutdown or process.role in ("driver", "extra"):
-            return []
-        if event.returncode:
-            raise BridgeError(f"The {process.name} failed. Its own last line says why.")
-        return [Shutdown(reason=f"the {process.name} is done")] if process.role == "main" else []
+        is_last = process.ends_launch(event.returncode, context.is_shutdown)
+        return [Shutdown(reason=f"the {process.name} is done")] if is_last else []
 
-    options = {
-        "output": "screen",
-        "additional_env": profile_environment() | search_environment(),
-        "sigterm_timeout": _FLUSH_S,
-        "on_exit": on_exit,
-    }
-    if not process.is_node:
-        return ExecuteProcess(cmd=process.command, name=process.name, **options)
-    # Otherwise launch reads text as YAML, and a serial number such as 00000499 loses its zeros.
-    parameters = {
-        name: ParameterValue(value, value_type=str) if isinstance(value, str) else value
-        for name, value in process.parameters.items()
-    }
-    return Node(
+    node = Node(
         package=process.package,
-        executable=process.command[0],
-        arguments=process.command[1:],
+        executable=process.executable,
+        arguments=process.words,
+        ros_arguments=process.ros_arguments(),
         name=process.name,
         exec_name=process.name,
         namespace=process.namespace,
-        parameters=[*process.parameter_files, *filter(None, [parameters])],
-        remappings=list(process.remappings.items()),
-        **options,
+        output="screen",
+        additional_env=profile_environment(),
+        sigterm_timeout=_FLUSH_S,
+        on_exit=on_exit,
     )
+    atexit.register(_stop, node)
+    return node
+
+
+def _stop(node: Any) -> None:
+    """On SIGTERM, as from ``docker stop``, launch exits and would leave its processes running."""
+    if node.return_code is None and (pid := (node.process_details or {}).get("pid")):
+        with suppress(ProcessLookupError, ChildProcessError):
+            if os.waitpid(pid, os.WNOHANG) == (0, 0):
+                os.kill(pid, signal.SIGINT)
+                os.waitpid(pid, 0)
