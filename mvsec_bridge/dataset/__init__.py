@@ -1,1 +1,9 @@
 """What training code calls."""
+
+from mvsec_bridge.dataset.dataset import Dataset, open_dataset
+from mvsec_bridge.dataset.episode import Episode
+from mvsec_bridge.dataset.event_camera import EventWindow
+from mvsec_bridge.dataset.frame import Frame
+from mvsec_bridge.dataset.splits import SPLITS
+
+__all__ = ["SPLITS", "Dataset", "Episode", "EventWindow", "Frame", "open_dataset"]

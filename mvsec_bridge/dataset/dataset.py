@@ -1,0 +1,143 @@
+"""A dataset as a sequence of frames, and the ways to choose among them."""
+
+import logging
+import operator
+import os
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from mvsec_bridge.dataset.cache import cached_episodes
+from mvsec_bridge.dataset.episode import Episode
+from mvsec_bridge.dataset.frame import Frame
+from mvsec_bridge.dataset.hot_pixels import find_hot_pixels
+from mvsec_bridge.dataset.sequences import Lazy, Mapped
+from mvsec_bridge.dataset.splits import split_frames
+from mvsec_bridge.episodes import reader
+from mvsec_bridge.episodes.arrays import to_numpy
+from mvsec_bridge.episodes.schema import JPEG_COLUMNS, MISSING_NS
+from mvsec_bridge.errors import DatasetError
+from mvsec_bridge.samples import Array
+from mvsec_bridge.streams import SIDES
+
+log = logging.getLogger(__name__)
+
+# The small column that tells whether a row has each part.
+_WITNESSES = {
+    "depth": "depth_stamp_ns",
+    "pose": "pose",
+    **{name.replace("jpeg", "image"): f"{name}_stamp_ns" for name in JPEG_COLUMNS.values()},
+}
+
+
+def open_dataset(
+    path: str | os.PathLike[str],
+    *,
+    cache: bool | str | os.PathLike[str] = False,
+    mask_hot_pixels: bool = False,
+    episodes: Iterable[int] | None = None,
+) -> "Dataset":
+    """Open the folder that ``convert`` or ``record`` wrote, or only some of its ``episodes``.
+
+    ``cache`` keeps a memory-mapped Arrow copy: inside the dataset, or under the given folder.
+    ``mask_hot_pixels`` reads all events once, to find the pixels that windows then leave out.
+    """
+    store = reader.Store(Path(path).expanduser())
+    chosen: Sequence[reader.Episode] = store.episodes
+    if episodes is not None:
+        ids = set(map(operator.index, episodes))
+        if absent := ids - {episode.id for episode in chosen}:
+            raise DatasetError(
+                f"{path} has no finished episode {min(absent)}. mvsec-bridge info lists them."
+            )
+        chosen = [episode for episode in chosen if episode.id in ids]
+    if cache:
+        root = Path(cache) if isinstance(cache, str | os.PathLike) else None
+        chosen = cached_episodes(store, chosen, root)
+    return Dataset([Episode(e, _hot_pixels(e) if mask_hot_pixels else {}) for e in chosen])
+
+
+def _hot_pixels(stored: reader.Episode) -> dict[str, Array]:
+    pixels = {}
+    for side in SIDES:
+        hot = find_hot_pixels(stored.iter_events(side))
+        pixels[side] = np.column_stack([hot.x, hot.y])
+        if len(hot.x):
+            log.info(
+                "Episode %d: masking %d hot pixels, which make %.1f%% of the %s events.",
+                *(stored.id, len(hot.x), 100 * hot.share, side),
+            )
+    return pixels
+
+
+class Dataset(Lazy[Frame]):
+    """The frames of ``episodes``, in order. It keeps no file open, and pickles without its data.
+
+    Frames are numbered across the episodes. A subset holds its frames' numbers as ``rows``.
+    """
+
+    def __init__(self, episodes: Sequence[Episode], rows: Array | None = None) -> None:
+        self.episodes = episodes
+        self._starts: list[int] = np.cumsum([0, *map(len, episodes)]).tolist()
+        self._rows = np.arange(self._starts[-1]) if rows is None else rows
+
+    def __repr__(self) -> str:
+        return f"<Dataset of {len(self):,} frames from {len(self.episodes):,} episodes>"
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def select(self, indices: Iterable[int]) -> "Dataset":
+        return Dataset(self.episodes, self._rows[list(map(operator.index, indices))])
+
+    def having(self, *parts: str) -> "Dataset":
+        """Keep the frames that have each of these, such as ``depth``, ``pose`` and ``image``."""
+        if unknown := [part for part in parts if part not in _WITNESSES]:
+            raise ValueError(f"Unknown part {unknown[0]!r}. Give any of {', '.join(_WITNESSES)}.")
+        complete = np.ones(self._starts[-1], bool)
+        names = sorted({_WITNESSES[part] for part in parts})
+        for start, episode in zip(self._starts, self.episodes, strict=False):
+            rows = episode.stored.frame_rows(0, len(episode), names)
+            for name in names:
+                values = to_numpy(rows[name])
+                known = np.isfinite(values[:, 0]) if name == "pose" else values != MISSING_NS
+                complete[start : start + len(episode)] &= known
+        return Dataset(self.episodes, self._rows[complete[self._rows]])
+
+    def split(self, name: str) -> "Dataset":
+        """Keep the frames of a published split. ``SPLITS`` has their names and papers."""
+        inside = np.zeros(self._starts[-1], bool)
+        starts = {e.id: start for e, start in zip(self.episodes, self._starts, strict=False)}
+        for episode, indices in split_frames(name, self.episodes):
+            inside[starts[episode.id] + indices] = True
+        return Dataset(self.episodes, self._rows[inside[self._rows]])
+
+    def clips(self, length: int, *, step: int = 1, stride: int = 1) -> Lazy[list[Frame]]:
+        """Return lists of ``length`` frames, each ``step`` frames after the last.
+
+        A clip lies within one episode, and spans no frame that this subset leaves out. Within each
+        unbroken run of frames, a clip begins every ``stride`` frames.
+        """
+        if min(map(operator.index, (length, step, stride))) < 1:
+            raise ValueError("Give a length, a step and a stride of 1 or more.")
+        rows, span = np.unique(self._rows), (length - 1) * step + 1
+        begins_run = (np.diff(rows, prepend=-2) > 1) | np.isin(rows, self._starts)
+        runs = np.split(rows, np.flatnonzero(begins_run))
+        firsts = np.concatenate([run[: max(len(run) - span + 1, 0) : stride] for run in runs])
+        return Mapped(firsts, partial(self._clip, span, step))  # type: ignore[arg-type]
+
+    def _clip(self, span: int, step: int, first: int) -> list[Frame]:
+        return [self._frame(row) for row in range(first, first + span, step)]
+
+    def _item(self, index: int) -> Frame:
+        return self._frame(int(self._rows[index]))
+
+    def _part(self, indices: range) -> "Dataset":
+        return self.select(indices)
+
+    def _frame(self, row: int) -> Frame:
+        position = bisect_right(self._starts, row) - 1
+        return Frame(self.episodes[position], row - self._starts[position])

@@ -1,0 +1,144 @@
+"""One camera's events in one episode: windows of them, and the pictures that they make."""
+
+import logging
+import operator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from json import dumps, loads
+from typing import Any
+
+import numpy as np
+
+from mvsec_bridge.dataset.grids import Grids, pixel_index
+from mvsec_bridge.episodes.reader import Episode
+from mvsec_bridge.errors import CalibrationError, DatasetError
+from mvsec_bridge.geometry.calibration import Calibration
+from mvsec_bridge.geometry.view import View, make_views
+from mvsec_bridge.samples import Array, Events
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True, eq=False)
+class EventWindow:
+    """Events in ``[start_ns, end_ns)``, sorted by time. ``p`` is True for ON.
+
+    ``x`` and ``y`` are uint16 raw pixels, or else float32 positions that may lie off the image.
+    """
+
+    t_ns: Array
+    x: Array
+    y: Array
+    p: Array
+    start_ns: int
+    end_ns: int
+
+    def __len__(self) -> int:
+        return len(self.t_ns)
+
+
+@dataclass(frozen=True, slots=True)
+class Window:
+    """What lies before ``end_ns``: all since ``start_ns``, or else the last ``count`` events."""
+
+    end_ns: int
+    start_ns: int | None = None
+    count: int = 0
+
+
+def exact_ns(t_ns: Any) -> int:
+    if isinstance(t_ns, float | np.floating):
+        raise TypeError(f"The time {t_ns!r} is a float, which loses digits. Give int nanoseconds.")
+    return operator.index(t_ns)
+
+
+def shared_views(stored: Episode) -> dict[str, View]:
+    """Episodes of one rig share their views, whose maps take megabytes."""
+    plan = stored.manifest.plan
+    calibration = plan["calibration"] and plan["calibration"] | {"origin": ""}
+    return _views(dumps(calibration), plan["settings"]["rectify"])
+
+
+@lru_cache(maxsize=16)
+def _views(calibration_json: str, rectify: bool) -> dict[str, View]:
+    calibration = loads(calibration_json)
+    return make_views(calibration and Calibration.from_json(calibration), rectify)
+
+
+@lru_cache(maxsize=32)
+def _rectified_grids(view: View) -> Grids:
+    height, width = view.event_map.shape[:2]
+    return Grids(width, height, view.event_map)
+
+
+class EventCamera:
+    """``hot_pixels`` is N×2: the raw x and y of the pixels whose events are left out.
+
+    With ``rectified=None``, events are put in the camera that the rows describe.
+    """
+
+    def __init__(self, stored: Episode, side: str, view: View, hot_pixels: Array | None) -> None:
+        self._stored, self._side, self._view = stored, side, view
+        self._kept = None
+        if not stored.manifest.rows(f"events_{side}"):
+            log.warning("Episode %d has no %s events, so its windows are empty.", stored.id, side)
+        elif hot_pixels is not None and len(hot_pixels):
+            record = stored.manifest.streams[f"events_{side}"]
+            # The last place is for events off the sensor.
+            self._kept = np.ones(record.width * record.height + 1, bool)
+            self._kept[hot_pixels @ (1, record.width)] = False
+
+    def events(self, window: Window, rectified: bool | None) -> EventWindow:
+        events, start_ns = self._read(window)
+        if self._moves(rectified):
+            x, y = self._view.event_xy(events.x, events.y)
+        else:
+            x, y = events.x.copy(), events.y.copy()
+        return EventWindow(events.t_ns.copy(), x, y, events.p.copy(), start_ns, window.end_ns)
+
+    def voxel_grid(self, window: Window, bins: int, rectified: bool | None) -> Array:
+        if operator.index(bins) < 1:
+            raise ValueError(f"Cannot use {bins} for bins: give 1 or more.")
+        events, start_ns = self._read(window)
+        return self._grids(rectified).voxels(events, bins, start_ns, window.end_ns)
+
+    def count_image(self, window: Window, rectified: bool | None) -> Array:
+        return self._grids(rectified).counts(self._read(window)[0])
+
+    def _read(self, window: Window) -> tuple[Events, int]:
+        """Return a window's events and its start. One by count starts at its first event."""
+        if window.start_ns is not None:
+            events = self._stored.events(self._side, window.start_ns, window.end_ns)
+            return self._masked(events), window.start_ns
+        wanted = window.count
+        while True:
+            read = self._stored.last_events(self._side, window.end_ns, wanted)
+            events = self._masked(read)
+            if len(events) >= window.count or len(read) < wanted:
+                events = events[max(len(events) - window.count, 0) :]
+                return events, int(events.t_ns[0]) if len(events) else window.end_ns
+            wanted *= 2
+
+    def _masked(self, events: Events) -> Events:
+        return events if self._kept is None else events[self._kept.take(pixel_index(events))]
+
+    def _moves(self, rectified: bool | None) -> bool:
+        if rectified and not self._view.rectified:
+            raise CalibrationError(
+                f"The {self._side} camera of episode {self._stored.id} is not rectified. "
+                "Convert with --calibration and without --no-rectify, or give rectified=False."
+            )
+        return self._view.rectified if rectified is None else rectified
+
+    def _grids(self, rectified: bool | None) -> Grids:
+        return _rectified_grids(self._view) if self._moves(rectified) else self._raw_grids
+
+    @cached_property
+    def _raw_grids(self) -> Grids:
+        size = self._view.camera or self._stored.manifest.streams.get(f"events_{self._side}")
+        if size is None or not size.width or not size.height:
+            raise DatasetError(
+                f"Episode {self._stored.id} does not know the size of its {self._side} camera. "
+                "Check the side, or convert with --calibration."
+            )
+        return Grids(size.width, size.height)

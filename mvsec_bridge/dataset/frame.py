@@ -1,0 +1,236 @@
+"""One frame of a dataset. Each part is read when it is first asked for."""
+
+import operator
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from mvsec_bridge.dataset.event_camera import EventWindow, Window
+from mvsec_bridge.episodes.arrays import to_numpy
+from mvsec_bridge.episodes.reader import decode_jpeg, row_depth
+from mvsec_bridge.episodes.schema import DEPTH_COLUMNS, FRAMES, JPEG_COLUMNS, MISSING_NS
+from mvsec_bridge.errors import CalibrationError
+from mvsec_bridge.geometry.flow import flow, reproject_depth
+from mvsec_bridge.limits import MAX_SECONDS
+from mvsec_bridge.samples import Array, Imu
+
+if TYPE_CHECKING:
+    from mvsec_bridge.dataset.episode import Episode
+
+DEFAULT_WINDOW_MS = 50
+
+_PICTURES = {*JPEG_COLUMNS.values(), *DEPTH_COLUMNS.values(), "seg"}
+_SMALL_COLUMNS = [name for name in FRAMES.names if name not in _PICTURES]
+_KEYS = ("episode_id", "frame_idx", "stamp_ns", "image", "depth", "pose", "intrinsics")
+
+
+def _cell(name: str) -> Any:
+    return property(lambda frame: frame._row[name][0].as_py())
+
+
+def _stamp(name: str) -> Any:
+    cell = _cell(name).fget
+    return property(lambda frame: None if (t_ns := cell(frame)) == MISSING_NS else t_ns)
+
+
+def _image(camera: str) -> "cached_property[Array | None]":
+    name = JPEG_COLUMNS[camera]
+    return cached_property(lambda frame: decode_jpeg(frame._read(name)[name][0].as_py()))
+
+
+class Frame(Mapping[str, Any]):
+    """``image``, ``depth``, ``intrinsics`` and ``pose`` describe one camera, the left.
+
+    A picture that the row lacks is None, and unknown numbers are NaN. The arrays are the caller's
+    own. As a mapping, a frame gives the parts that PyTorch's default collation can stack, so there
+    a missing image is black, and missing depth is NaN.
+
+    A window ends at ``stamp_ns``, which it leaves out. It holds the last ``window_ms``, by default
+    50, or else the last ``count`` events. Events are put in the camera that the rows describe,
+    unless ``rectified`` is False.
+    """
+
+    source_idx: int = _cell("source_idx")
+    scene: str = _cell("scene")
+    trajectory: str = _cell("trajectory")
+    camera_model: str | None = _cell("camera_model")
+    depth_source: str | None = _cell("depth_source")
+    baseline: float = _cell("baseline")
+    image_stamp_ns: int | None = _stamp("jpeg_stamp_ns")
+    image_right_stamp_ns: int | None = _stamp("jpeg_right_stamp_ns")
+    image_vi_left_stamp_ns: int | None = _stamp("jpeg_vi_left_stamp_ns")
+    image_vi_right_stamp_ns: int | None = _stamp("jpeg_vi_right_stamp_ns")
+    depth_stamp_ns: int | None = _stamp("depth_stamp_ns")
+    image = _image("left")
+    image_right = _image("right")
+    image_vi_left = _image("vi_left")
+    image_vi_right = _image("vi_right")
+
+    def __init__(self, episode: "Episode", frame_idx: int) -> None:
+        self.episode = episode
+        self.episode_id = episode.id
+        self.frame_idx = frame_idx
+
+    def __repr__(self) -> str:
+        return f"<Frame {self.frame_idx} of episode {self.episode_id}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Frame) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_row"}
+
+    def __len__(self) -> int:
+        return len(_KEYS)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_KEYS)
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in _KEYS:
+            raise KeyError(key)
+        if (value := getattr(self, key)) is not None:
+            return value
+        if key == "image":
+            return np.zeros((*self.shape, 3), np.uint8)
+        return np.full(self.shape, np.nan, np.float32)
+
+    @property
+    def stamp_ns(self) -> int:
+        return int(self.episode.stamps_ns[self.frame_idx])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self._row["image_h"][0].as_py(), self._row["image_w"][0].as_py()
+
+    @cached_property
+    def depth(self) -> Array | None:
+        """H×W float32: z in metres, as measured at ``depth_stamp_ns``."""
+        return self._map("depth", "left")
+
+    @cached_property
+    def depth_right(self) -> Array | None:
+        return self._map("depth_right", "right")
+
+    @cached_property
+    def seg(self) -> Array | None:
+        return self._map("seg", "left")
+
+    @property
+    def disparity(self) -> Array | None:
+        """H×W float32: fx · baseline / depth, in pixels."""
+        if not self.episode.views["left"].rectified or np.isnan(self.baseline):
+            raise CalibrationError(
+                f"Episode {self.episode_id} has no rectified stereo pair, and so no disparity. "
+                "Convert with a --calibration of both cameras, and without --no-rectify."
+            )
+        return None if self.depth is None else self.intrinsics[0] * self.baseline / self.depth
+
+    @property
+    def pose(self) -> Array:
+        """The 4×4 from the camera to the world, at ``stamp_ns``."""
+        return self._numbers("pose").reshape(4, 4)
+
+    @property
+    def intrinsics(self) -> Array:
+        """fx, fy, cx and cy."""
+        return self._numbers("intrinsics")
+
+    @property
+    def distortion(self) -> Array:
+        return self._numbers("distortion")
+
+    @property
+    def gravity(self) -> Array:
+        return self._numbers("gravity")
+
+    def events(
+        self,
+        side: str = "left",
+        window_ms: float | None = None,
+        *,
+        count: int | None = None,
+        rectified: bool | None = None,
+    ) -> EventWindow:
+        return self.episode.camera(side).events(self._window(window_ms, count), rectified)
+
+    def voxel_grid(
+        self,
+        side: str = "left",
+        bins: int = 5,
+        window_ms: float | None = None,
+        *,
+        count: int | None = None,
+        rectified: bool | None = None,
+    ) -> Array:
+        """Return bins×H×W float32: ±1 for each event, shared bilinearly in x, y and time."""
+        return self.episode.camera(side).voxel_grid(self._window(window_ms, count), bins, rectified)
+
+    def count_image(
+        self,
+        side: str = "left",
+        window_ms: float | None = None,
+        *,
+        count: int | None = None,
+        rectified: bool | None = None,
+    ) -> Array:
+        """Return 2×H×W float32: the OFF events and the ON events, shared bilinearly in x and y."""
+        return self.episode.camera(side).count_image(self._window(window_ms, count), rectified)
+
+    def imu(self, sensor: str = "left", window_ms: float = DEFAULT_WINDOW_MS) -> Imu:
+        return self.episode.imu(sensor, self.stamp_ns - _duration_ns(window_ms), self.stamp_ns)
+
+    def flow(self, t_ns: int) -> Array:
+        """Return H×W×2 float32: how far in x and y each pixel moves from ``stamp_ns`` to ``t_ns``.
+
+        The scene is taken as still. Flow is NaN where depth or a pose is unknown.
+        """
+        view, pose_at = self.episode.views["left"], self.episode.pose_at
+        T_world_to, T_world_from = pose_at(t_ns), pose_at(self.stamp_ns)
+        depth_m, measured_ns = self.depth, self.depth_stamp_ns
+        if depth_m is None or measured_ns is None:
+            return np.full((*self.shape, 2), np.nan, np.float32)
+        if measured_ns != self.stamp_ns:
+            depth_m = reproject_depth(view, depth_m, pose_at(measured_ns), T_world_from)
+        return flow(view, depth_m, T_world_from, T_world_to)
+
+    @property
+    def _identity(self) -> tuple[int, int]:
+        return id(self.episode), self.frame_idx
+
+    @cached_property
+    def _row(self) -> pa.Table:
+        return self._read(*_SMALL_COLUMNS)
+
+    def _read(self, *columns: str) -> pa.Table:
+        return self.episode.stored.frame_rows(self.frame_idx, self.frame_idx + 1, columns)
+
+    def _numbers(self, name: str) -> Array:
+        return to_numpy(self._row[name][0].values).copy()
+
+    def _map(self, name: str, side: str) -> Array | None:
+        camera = self.episode.views[side].camera
+        shape = (camera.height, camera.width) if camera else self.shape
+        pixels = row_depth(self._read(name), 0, name, shape)
+        return None if pixels is None else pixels.copy()
+
+    def _window(self, window_ms: float | None, count: int | None) -> Window:
+        end_ns = self.stamp_ns
+        if count is None:
+            duration_ns = _duration_ns(DEFAULT_WINDOW_MS if window_ms is None else window_ms)
+            return Window(end_ns, end_ns - duration_ns)
+        if window_ms is not None or operator.index(count) < 0:
+            raise ValueError("Give either window_ms, or a count of events that is not negative.")
+        return Window(end_ns, count=count)
+
+
+def _duration_ns(window_ms: float) -> int:
+    if not 0 <= window_ms <= MAX_SECONDS * 1000:
+        raise ValueError(f"Cannot use {window_ms} for window_ms: give milliseconds, such as 50.")
+    return round(float(window_ms) * 1_000_000)
