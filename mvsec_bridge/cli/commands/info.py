@@ -1,3 +1,5 @@
+"""``mvsec-bridge info``."""
+
 import json
 from pathlib import Path
 from typing import Annotated, Any
@@ -5,17 +7,20 @@ from typing import Annotated, Any
 import typer
 
 from mvsec_bridge.cli.options import with_settings
+from mvsec_bridge.cli.progress import progress_bar
 
 
 @with_settings("files")
 def command(
     paths: Annotated[list[Path], typer.Argument(help="A dataset, or what convert would take.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print JSON, with the report's figures for a dataset.")
+    ] = False,
     merge: Annotated[bool, typer.Option("--merge", help="Read all inputs as one.")] = False,
     **given: Any,
 ) -> None:
     """Show what a dataset holds, or what a recording holds and what convert would do with it."""
-    from mvsec_bridge.episodes.reader import is_dataset
+    from mvsec_bridge.episodes.layout import is_dataset
 
     if len(paths) == 1 and is_dataset(paths[0]):
         _show_dataset(paths[0], as_json)
@@ -34,11 +39,15 @@ def command(
 
 
 def _show_dataset(dataset: Path, as_json: bool) -> None:
+    if as_json:
+        from mvsec_bridge.report import dataset_figures
+
+        with progress_bar("Measuring") as progress:
+            figures = dataset_figures(dataset, progress)
+        print(json.dumps(figures, indent=2, allow_nan=False))
+        return
+
     from mvsec_bridge.episodes.manifest import load_manifests
     from mvsec_bridge.episodes.summary import summarise
 
-    manifests = load_manifests(dataset)
-    if as_json:
-        print(json.dumps({"episodes": [manifest.to_json() for manifest in manifests]}, indent=2))
-    else:
-        print(summarise(manifests))
+    print(summarise(load_manifests(dataset)))

@@ -1,0 +1,113 @@
+"""How well a pair of cameras is rectified, from corners that both of them see."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mvsec_bridge.episodes.schema import MISSING_NS
+from mvsec_bridge.geometry.calibration import PAIRS
+from mvsec_bridge.report.excerpt import Excerpt, Shot
+from mvsec_bridge.report.features import Tracker
+from mvsec_bridge.report.histogram import Histogram, histogram
+from mvsec_bridge.samples import Array
+
+LEAST_MATCHES = 30
+
+_MOST_FRAMES = 10
+_APART_NS = 30_000_000
+
+
+@dataclass(frozen=True)
+class Stereo:
+    """Of ``corners`` followed in the first camera, ``matches`` were also found in the second.
+
+    The errors are medians, NaN if unknown. ``depth_ratio`` is depth from disparity over the rows'.
+    """
+
+    cameras: tuple[str, ...]
+    corners: int
+    matches: int
+    row_error_px: float
+    row_error_95_px: float
+    disparity_px: float
+    depth_ratio: float
+    row_errors_px: Histogram | None
+
+
+def measure_stereo(excerpt: Excerpt) -> list[Stereo]:
+    views = excerpt.episode.views
+    return [
+        _measure(excerpt, pair)
+        for pair in PAIRS
+        if all(views[camera].camera and excerpt.shots(camera) for camera in pair)
+    ]
+
+
+def _measure(excerpt: Excerpt, cameras: tuple[str, ...]) -> Stereo:
+    trackers = [Tracker(excerpt.episode.views[camera]) for camera in cameras]
+    first, second = (tracker.view.camera for tracker in trackers)
+    assert first and second
+    partner_ns = dict(zip(excerpt.rows, excerpt.stamps_ns[cameras[1]].tolist(), strict=True))
+    pairs = excerpt.pairs(cameras[0], _APART_NS, _MOST_FRAMES) or excerpt.pairs(
+        cameras[0], 3 * _APART_NS, _MOST_FRAMES
+    )
+    parts = [
+        _match(excerpt, cameras, trackers, shot, later, partner_ns[shot.row])
+        for shot, later in pairs
+        if partner_ns[shot.row] != MISSING_NS
+    ]
+    found = np.concatenate([np.empty((0, 3)), *parts])
+    matched = found[np.isfinite(found[:, :2]).all(axis=1)]
+    if len(matched) < LEAST_MATCHES:
+        return Stereo(cameras, len(found), len(matched), np.nan, np.nan, np.nan, np.nan, None)
+    offset_m = second.offset_m - first.offset_m
+    along = int(abs(offset_m[1]) > abs(offset_m[0]))  # A vertical pair aligns columns instead.
+    row_errors_px = matched[:, 1 - along]
+    disparities_px = matched[:, along] * (1 if offset_m[along] > 0 else -1)
+    expected_px = first.P[along, along] * abs(offset_m[along]) / matched[:, 2]
+    # Far points say little, as their disparity is within the calibration's own error.
+    near = (expected_px > 3) & (disparities_px > 0)
+    ratios = expected_px[near] / disparities_px[near]
+    return Stereo(
+        cameras,
+        len(found),
+        len(matched),
+        *np.quantile(abs(row_errors_px), [0.5, 0.95]),
+        np.median(disparities_px),
+        np.median(ratios) if len(ratios) >= LEAST_MATCHES else np.nan,
+        histogram(row_errors_px, max(1.0, np.quantile(abs(row_errors_px), 0.95))),
+    )
+
+
+def _match(
+    excerpt: Excerpt,
+    cameras: tuple[str, ...],
+    trackers: list[Tracker],
+    shot: Shot,
+    later: Shot,
+    partner_ns: int,
+) -> Array:
+    """Return each corner's rectified shift in x and y into the second camera, and its depth."""
+    left, right = trackers
+    picture = left.prepare(excerpt.grey(cameras[0], shot.row))
+    corners = left.corners(picture)
+    moved = left.follow(corners, picture, left.prepare(excerpt.grey(cameras[0], later.row)))
+    corners, moved = (positions[np.isfinite(moved[:, 0])] for positions in (corners, moved))
+    partner = left.prepare(excerpt.grey(cameras[1], shot.row))
+    seen = (
+        left.follow(corners, picture, partner) if partner.shape == picture.shape else moved * np.nan
+    )
+    # The two cameras do not expose together, so a corner is taken where it was at the other's time.
+    share = (partner_ns - shot.stamp_ns) / (later.stamp_ns - shot.stamp_ns)
+    shifts_px = _rectified(right, seen) - _rectified(left, corners + share * (moved - corners))
+    depth_m = excerpt.depth(shot.row) if cameras[0] == "left" else None
+    column, row = corners.astype(np.intp).T
+    z_m = np.full(len(row), np.nan) if depth_m is None else depth_m[row, column]
+    return np.column_stack([shifts_px, np.where(z_m > 0, z_m, np.nan)])
+
+
+def _rectified(tracker: Tracker, positions: Array) -> Array:
+    camera = tracker.view.camera
+    assert camera is not None
+    projected = tracker.bearings(positions) @ (camera.P[:, :3] @ camera.R).T
+    return projected[:, :2] / projected[:, 2:]
