@@ -14,7 +14,7 @@ import numpy as np
 
 from mvsec_bridge.errors import MissingExtraError
 from mvsec_bridge.geometry.clouds import spin_period_ns, timed_points
-from mvsec_bridge.geometry.plane_map import PlaneMap
+from mvsec_bridge.geometry.plane_map import PlaneMap, on_level_surface
 from mvsec_bridge.samples import Array, Cloud, Poses
 from mvsec_bridge.sync.poses import from_matrices
 
@@ -27,6 +27,9 @@ _ROUGH_STEPS = 10
 _TOLERANCES = (0.3, 0.1, 0.05, 0.03)
 _RANGE_NOISE_M = 0.02
 _LEAST_FACING = 0.1
+# Indoors the floor often leaves the lidar's view, and a few false planes would then set the height.
+# So a steady speed along the spin axis weighs as much as this many points on a floor.
+_STEADY_CLIMB_POINTS = 8
 
 
 def available() -> bool:
@@ -35,10 +38,11 @@ def available() -> bool:
 
 @dataclass(frozen=True)
 class _Turn:
-    """A sweep's points, with their times in seconds from its middle."""
+    """A sweep's points, their times in seconds from its middle, and which lie on level surfaces."""
 
     points_m: Array
     times_s: Array
+    level: Array
     middle_ns: int
 
     def deskewed(self, twist: Array) -> Array:
@@ -88,7 +92,8 @@ class LidarOdometry:
         some[0] = offsets_s.argmax()
         middle_ns = round((offsets_s.min() + offsets_s.max()) / 2 * 1e9)
         times_s = offsets_s[some] - middle_ns / 1e9
-        return _Turn(points_m[some].astype(float), times_s, cloud.stamp_ns + middle_ns)
+        level = on_level_surface(points_m)[some]
+        return _Turn(points_m[some].astype(float), times_s, level, cloud.stamp_ns + middle_ns)
 
     def _start(self, second: _Turn) -> "_Tracker":
         """The first sweep cannot be de-skewed until the second has told the speed."""
@@ -135,17 +140,20 @@ class _Tracker:
         pose = np.array(pose)
         pose[:3, 3] -= axis * (axis @ (pose - expected)[:3, 3])
         for tolerance in _TOLERANCES:
-            pose = self._refined(pose, turn.deskewed(twist), tolerance * self._planes.voxel_m)
+            pose = self._refined(pose, expected, turn, twist, tolerance * self._planes.voxel_m)
             step = np.linalg.inv(self._pose) @ pose
             twist = np.append(cv2.Rodrigues(step[:3, :3])[0], step[:3, 3]) / interval_s
         self._icp.adaptive_threshold.update_model_deviation(np.linalg.inv(expected) @ pose)
         self._accept(turn, pose, twist)
         return pose @ _motion(twist * turn.times_s.max())
 
-    def _refined(self, pose: Array, points_m: Array, tolerance_m: float) -> Array:
+    def _refined(
+        self, pose: Array, expected: Array, turn: _Turn, twist: Array, tolerance_m: float
+    ) -> Array:
         """Take one Gauss-Newton step. A direction that no plane fixes stays as it is."""
-        R = pose[:3, :3]
-        rows, normals, distances_m, thickness_m = self._planes.match(points_m @ R.T + pose[:3, 3])
+        R, points_m = pose[:3, :3], turn.deskewed(twist)
+        placed_m = points_m @ R.T + pose[:3, 3]
+        rows, normals, distances_m, thickness_m = self._planes.match(placed_m, turn.level)
         normals = normals @ R
         J = np.hstack([np.cross(points_m[rows], normals), normals])
         weights = (1 + (distances_m / tolerance_m) ** 2) ** -2
@@ -154,13 +162,16 @@ class _Tracker:
         facing = np.einsum("ni,ni->n", points_m[rows], normals)
         weights *= abs(facing) > _LEAST_FACING * np.linalg.norm(points_m[rows], axis=1)
         weighted = J.T * weights
-        return pose @ _motion(-np.linalg.solve(weighted @ J + np.eye(6), weighted @ distances_m))
+        hessian, gradient = weighted @ J + np.eye(6), weighted @ distances_m
+        hessian[5, 5] += _STEADY_CLIMB_POINTS
+        gradient[5] += _STEADY_CLIMB_POINTS * (R[:, 2] @ (pose - expected)[:3, 3])
+        return pose @ _motion(-np.linalg.solve(hessian, gradient))
 
     def _accept(self, turn: _Turn, pose: Array, twist: Array) -> None:
         self._pose, self.twist, self._middle_ns = pose, twist, turn.middle_ns
         points_m = turn.deskewed(twist)
         self._icp.local_map.update(self._icp.voxelize(points_m)[1], pose)
-        self._planes.add(points_m @ pose[:3, :3].T + pose[:3, 3])
+        self._planes.add(points_m @ pose[:3, :3].T + pose[:3, 3], turn.level)
 
 
 def _motion(step: Array) -> Array:

@@ -1,15 +1,41 @@
-"""A local map with one fitted plane to a voxel."""
+"""A local map with one fitted plane to a voxel.
+
+A ring on the floor and the next ring up a wall would fit one slanted plane, so points on level
+surfaces have voxels of their own. Those are larger, because rings lie far apart on a floor.
+"""
 
 import numpy as np
 
 from mvsec_bridge.samples import Array
 
-_BITS = 21
+_BITS = 20
+_LEVEL_VOXELS = 4
 _MOST_VOXELS = 20_000
 _FEWEST_POINTS = 8
 # Shares of a voxel's side. One ring across a voxel is a line, which fixes no plane.
 _LEAST_WIDTH = 0.08
 _MOST_THICKNESS = 0.05
+_COLUMN_RAD = np.radians(1)
+# A column holds up to 8 firings of each ring, so one of these steps leads to the next ring.
+_STEPS_TO_NEXT_RING = (1, 2, 4, 8)
+_LEAST_RING_GAP_RAD = 0.005
+
+
+def on_level_surface(points_m: Array) -> Array:
+    """Mark the points, N×3 in the lidar's frame, that have no other ring steeply over or under."""
+    x, y, z = points_m.T
+    reach_m = np.hypot(x, y)
+    column = np.floor(np.arctan2(y, x) / _COLUMN_RAD)
+    order = np.argsort(column * np.pi + np.arctan2(z, reach_m), kind="stable")
+    column, reach_m, z = column[order], reach_m[order], z[order]
+    level = np.ones(len(order), bool)
+    for step in _STEPS_TO_NEXT_RING:
+        run_m = np.maximum(
+            abs(reach_m[step:] - reach_m[:-step]), _LEAST_RING_GAP_RAD * reach_m[step:]
+        )
+        steep = (abs(z[step:] - z[:-step]) > run_m) & (column[step:] == column[:-step])
+        level[order[step:][steep]] = level[order[:-step][steep]] = False
+    return level
 
 
 class PlaneMap:
@@ -24,8 +50,8 @@ class PlaneMap:
         # Normal, its product with a point of the plane, thickness, and the sweep that last saw it.
         self._planes = np.empty((0, 6))
 
-    def add(self, points_m: Array) -> None:
-        keys, within_m = self._locate(points_m)
+    def add(self, points_m: Array, level: Array) -> None:
+        keys, within_m = self._locate(points_m, level)
         order = np.argsort(keys, kind="stable")
         keys, firsts = np.unique(keys[order], return_index=True)
         h = np.column_stack([within_m[order], np.ones(len(order))])
@@ -43,9 +69,9 @@ class PlaneMap:
             self._keys, self._moments = self._keys[kept], self._moments[kept]
             self._planes = self._planes[kept]
 
-    def match(self, points_m: Array) -> tuple[Array, Array, Array, Array]:
+    def match(self, points_m: Array, level: Array) -> tuple[Array, Array, Array, Array]:
         """Return the points' numbers that have a plane, its normals, their distances, its thickness."""
-        keys, within_m = self._locate(points_m)
+        keys, within_m = self._locate(points_m, level)
         rows, found = self._find(keys)
         numbers = np.flatnonzero(found)
         numbers = numbers[np.isfinite(self._planes[rows[numbers], 4])]
@@ -53,10 +79,12 @@ class PlaneMap:
         distances_m = np.einsum("ni,ni->n", planes[:, :3], within_m[numbers]) - planes[:, 3]
         return numbers, planes[:, :3], distances_m, planes[:, 4]
 
-    def _locate(self, points_m: Array) -> tuple[Array, Array]:
-        cells = np.floor(points_m / self.voxel_m)
+    def _locate(self, points_m: Array, level: Array) -> tuple[Array, Array]:
+        side_m = np.where(level, _LEVEL_VOXELS, 1)[:, None] * self.voxel_m
+        cells = np.floor(points_m / side_m)
         x, y, z = (cells.astype(np.int64) & (2**_BITS - 1)).T
-        return x << 2 * _BITS | y << _BITS | z, points_m - cells * self.voxel_m
+        keys = level.astype(np.int64) << 3 * _BITS | x << 2 * _BITS | y << _BITS | z
+        return keys, points_m - cells * side_m
 
     def _find(self, keys: Array) -> tuple[Array, Array]:
         rows = np.searchsorted(self._keys, keys)
