@@ -24,6 +24,7 @@ PLAYER = {
     "loop": "Play again and again.",
     "repeat": "Play this many times.",
     "clock": "Publish the bag's time on /clock.",
+    "best_effort": "Publish as a best-effort driver does: wait for nobody, and send nothing twice.",
     "wait_for": "Whom to wait for before playing: subscriber, recorder (or bridge) or nobody.",
 }
 RIG_TF = {

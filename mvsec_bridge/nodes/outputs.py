@@ -3,7 +3,6 @@
 import logging
 import queue
 import threading
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -93,34 +92,35 @@ class _Messages:
         return encode.image(picture, *self._header)
 
 
-_Make = Callable[[_Messages], bytes | None]
-_BY_SIDE: dict[_Make, str] = {
-    _Messages.camera_info: types.CAMERA_INFO,
-    _Messages.image_rect: types.IMAGE,
-    _Messages.depth_image_rect: types.IMAGE,
-    _Messages.events: types.EVENT_ARRAY,
-    _Messages.events_rect: types.CLOUD,
-    _Messages.blended_image_rect: types.IMAGE,
+_BY_SIDE = {
+    "camera_info": types.CAMERA_INFO,
+    "image_rect": types.IMAGE,
+    "depth_image_rect": types.IMAGE,
+    "events": types.EVENT_ARRAY,
+    "events_rect": types.CLOUD,
+    "blended_image_rect": types.IMAGE,
 }
+OUTPUT_TYPES = {"pose": types.POSE} | {
+    f"{side}/{name}": type_name for name, type_name in _BY_SIDE.items() for side in SIDES
+}
+"""By topic. The method of ``_Messages`` that has a topic's last name makes its messages."""
 
 
 class Outputs:
     """``wanted`` holds the outputs with a subscriber. ``skipped`` counts frames not published."""
 
     def __init__(self, node: Any) -> None:
-        topics: dict[str, tuple[str, _Make, str]] = {"pose": ("left", _Messages.pose, types.POSE)}
-        for make, type_name in _BY_SIDE.items():
-            topics |= {f"{side}/{make.__name__}": (side, make, type_name) for side in SIDES}
+        topics = OUTPUT_TYPES
         try:
             message_packages.build([message_packages.package_of(types.EVENT_ARRAY)])
         except (BridgeError, OSError) as error:
             log.warning("The events outputs are off. %s", error)
-            topics = {name: rest for name, rest in topics.items() if rest[2] != types.EVENT_ARRAY}
-        self._outputs = [
-            (node.create_publisher(message_packages.message_class(kind), name, _DEPTH), side, make)
-            for name, (side, make, kind) in topics.items()
-        ]
-        self.wanted: list[tuple[Any, str, _Make]] = []
+            topics = {name: kind for name, kind in topics.items() if kind != types.EVENT_ARRAY}
+        self._publishers = {
+            name: node.create_publisher(message_packages.message_class(kind), name, _DEPTH)
+            for name, kind in topics.items()
+        }
+        self.wanted: list[str] = []
         self.published = self.skipped = 0
         self._queue: queue.Queue[tuple[Frame, _Run] | None] = queue.Queue()
         self._is_closed = False
@@ -128,7 +128,7 @@ class Outputs:
         self._thread.start()
 
     def look_for_subscribers(self) -> None:
-        self.wanted = [output for output in self._outputs if output[0].get_subscription_count()]
+        self.wanted = [name for name, p in self._publishers.items() if p.get_subscription_count()]
 
     def open(self, plan: Plan, gravity: Gravity) -> Sink:
         return _Run(self, plan)
@@ -156,14 +156,15 @@ class Outputs:
         while not self._is_closed and (item := self._queue.get()):
             frame, run = item
             messages = {side: _Messages(frame, side, run) for side in SIDES}
-            for publisher, side, make in self.wanted:
+            for topic in self.wanted:
+                side, _, name = topic.rpartition("/")
                 try:
-                    if data := make(messages[side]):
-                        publisher.publish(data)
+                    if data := getattr(messages[side or "left"], name)():
+                        self._publishers[topic].publish(data)
                 except (BridgeError, RuntimeError) as error:
-                    if publisher.topic not in problems:
-                        problems.add(publisher.topic)
-                        log.warning("Cannot publish %s. %s", publisher.topic_name, error)
+                    if topic not in problems:
+                        problems.add(topic)
+                        log.warning("Cannot publish %s. %s", topic, error)
             self.published += 1
 
 

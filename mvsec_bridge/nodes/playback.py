@@ -44,16 +44,16 @@ class Playback:
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @staticmethod
-    def of(bags: Bags, paths: Sequence[Path]) -> "Playback":
+    def of(bags: Bags, paths: Sequence[Path], reliable: bool = True) -> "Playback":
         # Where two types share a name, the one with more messages comes last and wins.
         topics = sorted((topic for topic in bags.topics if topic.count), key=lambda t: t.count)
-        offers = {full_name(topic.name): _offer(topic) for topic in topics}
+        offers = {full_name(topic.name): _offer(topic, reliable) for topic in topics}
         return Playback(offers, names_from_path(paths[0]))
 
 
-def _offer(topic: BagTopic) -> Offer:
+def _offer(topic: BagTopic, reliable: bool) -> Offer:
     latched = topic.latched or full_name(topic.name) == "/tf_static"
-    return Offer(ros2_type(topic.type), latched=latched)
+    return Offer(ros2_type(topic.type), reliable or latched, latched)
 
 
 class Follower:

@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -37,19 +36,14 @@ def play(ros_args: Sequence[str] = (), **flags: Any) -> None:
             raise SettingsError(f"Cannot use {whom!r} for wait_for: give one of {choices}.")
 
         bags = open_bags(paths)
-        player = Player(node, Playback.of(bags, paths), stop, arguments.flag(given, "clock"))
+        playback = Playback.of(bags, paths, reliable=not arguments.flag(given, "best_effort"))
+        player = Player(node, playback, stop, arguments.flag(given, "clock"))
         types = {name: offer.type for name, offer in player.offers.items()}
         problems: dict[str, str] = {}
         player.wait_for(whom)
-        started = time.monotonic()
         for _ in itertools.takewhile(lambda _: not stop, passes):
             player.play(cdr_messages(bags, types, problems), rate)
         player.finish()
-        print(
-            f"Played {player.messages} messages in {time.monotonic() - started:.2f} s, "
-            f"at most {player.behind_s:.2f} s behind.",
-            flush=True,
-        )
         if damage := [*(loss.detail for loss in bags.losses), *problems.values()]:
             raise InputError(f"Not all of the bag could be played. {damage[0]}")
 

@@ -29,12 +29,11 @@ _CLOCK_NS = 25_000_000
 # Discovery goes on for this long after its last find, as far as anyone can tell.
 _SETTLE_S = 1.0
 _ACKNOWLEDGE_S = 30.0
+_LINGER_S = 0.3
 _DEPTH = 100
 
 
 class Player:
-    """``messages`` counts what was published, and ``behind_s`` is the worst delay so far."""
-
     def __init__(self, node: Any, playback: Playback, stop: Stop, clock: bool = False) -> None:
         self._node, self._stop = node, stop
         self._publishers: dict[str, Any] = {}
@@ -49,8 +48,8 @@ class Player:
         self.offers = {name: offers[name] for name in self._publishers}
         self._leader = Leader(node, replace(playback, offers=self.offers), self._publishers)
         self._clock = node.create_publisher(Clock, "/clock", 10) if clock else None
-        self.messages = 0
-        self.behind_s = 0.0
+        self._messages = 0
+        self._playing_s = self._behind_s = 0.0
 
     def _advertise(self, name: str, offer: Offer) -> None:
         qos = offer.qos(_DEPTH)
@@ -88,13 +87,13 @@ class Player:
     def play(self, messages: Iterable[tuple[str, int, bytes]], rate: float) -> None:
         """Publish ``(topic, log_ns, CDR)`` in order, then wait until the followers have it all."""
         leader = self._leader
-        first_ns, started, poll_at, clock_ns = None, 0.0, 0.0, 0
+        first_ns, started, poll_at, clock_ns = None, time.monotonic(), 0.0, 0
         for topic, log_ns, data in messages:
             now = time.monotonic()
             if first_ns is None:
                 first_ns, started = log_ns, now
             due = started + (log_ns - first_ns) / 1e9 / rate if rate else now
-            self.behind_s = max(self.behind_s, now - due)
+            self._behind_s = max(self._behind_s, now - due)
             while now < due and not self._stop:
                 time.sleep(min(max(due - now, _TICK_S), _POLL_S))
                 now = time.monotonic()
@@ -102,7 +101,7 @@ class Player:
                 self._wait(lambda t_ns=log_ns: leader.has_room(t_ns) and leader.all_are_matched())  # type: ignore[misc]
                 poll_at = now + _POLL_S
             if self._stop:
-                return
+                break
             if self._clock and log_ns >= clock_ns:
                 self._clock.publish(Clock(clock=Time(nanoseconds=log_ns).to_msg()))
                 clock_ns = log_ns + _CLOCK_NS
@@ -111,15 +110,24 @@ class Player:
             if self.offers[topic].reliable:
                 leader.sent(topic, log_ns, len(data))
         self._wait(leader.is_drained)
+        self._playing_s += time.monotonic() - started
 
     def finish(self) -> None:
-        """Wait until every other subscriber has acknowledged the last messages."""
+        """Wait until every other subscriber has acknowledged the last messages, and sum up."""
+        if not all(offer.reliable for offer in self.offers.values()):
+            # Subscribers discard what is still on its way from a publisher that has gone.
+            time.sleep(_LINGER_S)
         deadline = time.monotonic() + _ACKNOWLEDGE_S
         for name, publisher in self._publishers.items():
             while not self._stop and not publisher.wait_for_all_acked(Duration(seconds=_POLL_S)):
                 if time.monotonic() > deadline:
                     log.warning("A subscriber of %s has not acknowledged the last messages.", name)
                     break
+        print(
+            f"Played {self._messages} messages in {self._playing_s:.2f} s, "
+            f"at most {self._behind_s:.2f} s behind.",
+            flush=True,
+        )
 
     def _publish(self, topic: str, data: bytes) -> None:
         while not self._stop:
@@ -131,7 +139,7 @@ class Player:
                     raise
                 time.sleep(_TICK_S)
             else:
-                self.messages += 1
+                self._messages += 1
                 return
 
     def _wait(self, condition: Callable[[], bool], period_s: float = _TICK_S) -> None:

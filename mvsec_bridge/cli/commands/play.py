@@ -14,9 +14,18 @@ def command(
     loop: Annotated[bool, typer.Option("--loop", help=PLAYER["loop"])] = False,
     repeat: Annotated[int, typer.Option(help=PLAYER["repeat"])] = 1,
     clock: Annotated[bool, typer.Option("--clock", help=PLAYER["clock"])] = False,
+    best_effort: Annotated[bool, typer.Option("--best-effort", help=PLAYER["best_effort"])] = False,
     wait_for: Annotated[str, typer.Option(help=PLAYER["wait_for"])] = "subscriber",
 ) -> None:
     """Play bags onto ROS 2 topics. The recorder gets every message, however slow it is."""
     from mvsec_bridge.nodes.player import play
 
-    play(bag=bags, rate=rate, loop=loop, repeat=repeat, clock=clock, wait_for=wait_for)
+    play(
+        bag=bags,
+        rate=rate,
+        loop=loop,
+        repeat=repeat,
+        clock=clock,
+        best_effort=best_effort,
+        wait_for=wait_for,
+    )
