@@ -7,6 +7,8 @@ from setuptools import setup
 NAME = "mvsec_bridge"
 
 setup(
+    # Not in setup.cfg, where it becomes an object that colcon cannot read back.
+    python_requires=">=3.10",
     data_files=[
         ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
         (f"share/{NAME}", ["package.xml"]),
