@@ -7,8 +7,8 @@ import numpy as np
 
 from mvsec_bridge.samples import Events
 from mvsec_bridge.wire import encode
-from mvsec_bridge.wire.event_packets import read_packet, write_packet
 from mvsec_bridge.wire.fields import Reader, Writer
+from mvsec_bridge.wire.packet_fields import read_packet, write_packet
 
 Messages = Iterator[tuple[int, bytes]]
 """Each message after the time of its last measurement."""

@@ -8,7 +8,7 @@ from mvsec_bridge.samples import Array, CameraInfo, Cloud, Events, Imu
 from mvsec_bridge.wire import types
 from mvsec_bridge.wire.clouds import DATATYPES, PointCloud, PointField, write_cloud
 from mvsec_bridge.wire.event_arrays import PIECE_EVENTS, blank_records, write_records
-from mvsec_bridge.wire.event_packets import DIALECTS, Packet, write_packet
+from mvsec_bridge.wire.event_packets import DIALECTS
 from mvsec_bridge.wire.event_words import (
     CODE_SHIFT,
     COORDINATE_MASK,
@@ -19,6 +19,7 @@ from mvsec_bridge.wire.event_words import (
     Dialect,
 )
 from mvsec_bridge.wire.fields import NS_PER_S, Writer
+from mvsec_bridge.wire.packet_fields import Packet, write_packet
 from mvsec_bridge.wire.series import EXTRA_COLUMNS, SHAPES, VALUE_COLUMNS
 
 _IMAGE_ENCODINGS = {

@@ -1,10 +1,11 @@
-"""``event_camera_msgs/EventPacket``: its envelope, and the clock of each encoding."""
+"""``event_camera_msgs/EventPacket``: its checks, and the clock of each encoding."""
 
 import logging
 from collections.abc import Sequence
+from functools import reduce
 from itertools import groupby
 from operator import attrgetter
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
 
@@ -29,7 +30,8 @@ from mvsec_bridge.wire.faults import (
     Reject,
     WireError,
 )
-from mvsec_bridge.wire.fields import NS_PER_S, Data, Reader, Writer
+from mvsec_bridge.wire.fields import NS_PER_S, Data
+from mvsec_bridge.wire.packet_fields import Packet, PacketReader
 from mvsec_bridge.wire.pictures import check_image_size
 
 logger = logging.getLogger(__name__)
@@ -48,45 +50,11 @@ _MAX_TIME_BASE_NS = 2**62
 _LIBCAER_PERIOD_US = 2**31
 _CMP_ZERO_TIME = np.array([LIBCAER_CMP.high, LIBCAER_CMP.low], "<u2") << CODE_SHIFT
 
-_EVT3_UNDEFINED_CODES = sum(1 << code for code in (1, 9, 11, 12, 13))
+_EVT3_UNDEFINED_CODES = (1, 9, 11, 12, 13)
 # Sensors let time-high fall back a little without having wrapped.
 _EVT3_JITTER = 10
 # Between headers further apart than this, the 16.8 s sensor clock cannot be followed.
 _EVT3_STEPS_NS = range(-NS_PER_S, 16 * NS_PER_S)
-
-
-class Packet(NamedTuple):
-    """The fields of one message."""
-
-    stamp_ns: int
-    frame_id: str
-    height: int
-    width: int
-    seq: int
-    time_base_ns: int
-    encoding: str
-    is_bigendian: int
-    payload: Data
-
-
-def read_packet(reader: Reader) -> Packet:
-    stamp_ns, frame_id = reader.header()
-    height, width = reader.numbers("II")
-    seq, time_base_ns = reader.numbers("QQ")
-    encoding = reader.text()
-    (is_bigendian,) = reader.numbers("B")
-    return Packet(
-        stamp_ns, frame_id, height, width, seq, time_base_ns, encoding, is_bigendian, reader.blob()
-    )
-
-
-def write_packet(writer: Writer, packet: Packet) -> None:
-    writer.header(packet.stamp_ns, packet.frame_id)
-    writer.numbers("II", packet.height, packet.width)
-    writer.numbers("QQ", packet.seq, packet.time_base_ns)
-    writer.text(packet.encoding)
-    writer.numbers("B", packet.is_bigendian)
-    writer.blob(packet.payload)
 
 
 class PacketDecoder:
@@ -94,7 +62,7 @@ class PacketDecoder:
 
     def __init__(self, topic: str, ros1: bool) -> None:
         self._topic = topic
-        self._ros1 = ros1
+        self._reader = PacketReader(ros1)
         self._libcaer_cmp = WordDecoder(LIBCAER_CMP)
         self._evt3 = _Evt3Run(topic)
         self._evt3_stamp_ns = 0
@@ -103,9 +71,7 @@ class PacketDecoder:
         packets = []
         for data in messages:
             try:
-                reader = Reader(data, self._ros1)
-                packet = read_packet(reader)
-                reader.finish()
+                packet = self._reader.read(data)
                 _check(packet)
             except WireError as error:
                 reject(error)
@@ -162,8 +128,8 @@ class _Evt3Run:
 
     def decode(self, packets: Sequence[Packet], reject: Reject) -> list[Events]:
         words, offsets = _join_words(packets)
-        undefined = np.right_shift(np.uint16(_EVT3_UNDEFINED_CODES), words >> CODE_SHIFT)
-        undefined &= 1
+        codes = (words >> CODE_SHIFT).astype(np.uint8)
+        undefined = reduce(np.logical_or, (codes == code for code in _EVT3_UNDEFINED_CODES))
         if undefined.any():
             damaged = np.maximum.reduceat(undefined, offsets).tolist()
             for _ in range(sum(damaged)):

@@ -9,7 +9,7 @@ packs four counters into 64 bits, finds all four at once.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -51,13 +51,13 @@ class Dialect:
             widths[code] = width
         return widths
 
-    def bit_masks(self, words: Array) -> Array:
-        """Return, for each word, one set bit for each event that it emits."""
-        codes = words >> CODE_SHIFT
-        masks = (codes == self.single).astype("<u2")
-        for code, width in self.vectors:
-            masks |= (words & ((1 << width) - 1)) * (codes == code)
-        return masks
+    def is_vector(self, codes: Array) -> Array:
+        return reduce(np.logical_or, [codes == code for code, _ in self.vectors])
+
+    def vector_bits(self, vectors: Array) -> Array:
+        """Return 16 flags for each vector word, set where it emits an event."""
+        masks = vectors & ((1 << self.widths) - 1).take(vectors >> CODE_SHIFT)
+        return np.unpackbits(masks.astype("<u2").view(np.uint8), bitorder="little").view(bool)
 
 
 LIBCAER_CMP = Dialect(high=0, low=1, fixed=2, base=4, single=3, vectors=((5, 8),), fixed_is_x=True)
@@ -70,12 +70,12 @@ HighTimes = Callable[[Array, Array], Array]
 
 
 def count_events(words: Array, dialect: Dialect) -> int:
-    return sum(
-        np.count_nonzero(
-            np.unpackbits(dialect.bit_masks(words[start : start + PIECE_WORDS]).view(np.uint8))
-        )
-        for start in range(0, len(words), PIECE_WORDS)
-    )
+    count = 0
+    for start in range(0, len(words), PIECE_WORDS):
+        piece = words[start : start + PIECE_WORDS]
+        count += int(np.count_nonzero(piece >> CODE_SHIFT == dialect.single))
+        count += int(np.count_nonzero(dialect.vector_bits(piece)))
+    return count
 
 
 class WordDecoder:
@@ -102,12 +102,27 @@ class WordDecoder:
         """Return the events, and the position in ``words`` of the word behind each."""
         dialect = self.dialect
         codes = (words >> CODE_SHIFT).astype(np.uint8)
-        emits = codes == dialect.single
-        for code, _ in dialect.vectors:
-            emits |= codes == code
-        positions = emits.nonzero()[0]
         counters = dialect.counter_steps.take(codes)
         np.cumsum(counters, out=counters)
+        positions = (codes == dialect.single).nonzero()[0]
+        addresses = words.take(positions)
+        free, p = addresses & COORDINATE_MASK, (addresses & POLARITY_BIT) != 0
+
+        vectors_at = dialect.is_vector(codes).nonzero()[0]
+        bases = words.compress(codes == dialect.base)
+        if len(vectors_at) or len(bases):
+            vectors = words.take(vectors_at)
+            which = counters.take(vectors_at).view(np.uint16)[3::4]
+            widths = dialect.widths.take(vectors >> CODE_SHIFT)
+            firsts, polarities = self._vector_starts(bases, which, widths)
+            bits = dialect.vector_bits(vectors).nonzero()[0]
+            owners = bits >> 4
+            rows = positions.searchsorted(vectors_at).take(owners) + np.arange(len(bits))
+            is_single = np.ones(len(positions) + len(rows), bool)
+            is_single[rows] = False
+            positions = _woven(positions, is_single, vectors_at.take(owners), rows)
+            free = _woven(free, is_single, firsts.take(owners) + (bits & 15), rows)
+            p = _woven(p, is_single, polarities.take(owners), rows)
         seen = counters.take(positions).view(np.uint16).reshape(-1, 4)
 
         at = (codes == dialect.high).nonzero()[0]
@@ -120,23 +135,6 @@ class WordDecoder:
         t_ns *= NS_PER_LOW
         t_ns += highs_ns.take(seen[:, 0])
         fixed = fixeds.take(seen[:, 2])
-        emitters = words.take(positions)
-        free = emitters & COORDINATE_MASK
-        p = (emitters & POLARITY_BIT) != 0
-
-        vectors = (emitters >> CODE_SHIFT != dialect.single).nonzero()[0]
-        bases = words.compress(codes == dialect.base)
-        if len(vectors) or len(bases):
-            widths = dialect.widths.take(emitters.take(vectors) >> CODE_SHIFT)
-            free[vectors], p[vectors] = self._vector_starts(bases, seen[vectors, 3], widths)
-        if len(vectors):
-            masks = dialect.bit_masks(emitters).view(np.uint8)
-            bits = np.unpackbits(masks, bitorder="little").view(bool).nonzero()[0]
-            rows = bits >> 4
-            t_ns, fixed, free, p, positions = (
-                column.take(rows) for column in (t_ns, fixed, free, p, positions)
-            )
-            free += bits.astype(np.uint16) & 15
         x, y = (fixed, free) if dialect.fixed_is_x else (free, fixed)
         return Events(t_ns, x, y, p), positions
 
@@ -149,6 +147,14 @@ class WordDecoder:
         self._base = (int(origins[-1]) + int(moved[-1])) & 0xFFFF
         self._base_polarity = int(polarities[-1])
         return origins.take(which) + moved[:-1], polarities.take(which)
+
+
+def _woven(singles: Array, is_single: Array, from_vectors: Array, rows: Array) -> Array:
+    """Return one column of events in the order of their words."""
+    column = np.empty(len(is_single), singles.dtype)
+    column[is_single] = singles
+    column[rows] = from_vectors
+    return column
 
 
 def _after(first: int, values: Array) -> Array:

@@ -19,7 +19,7 @@ NS_PER_S = 1_000_000_000
 
 _CDR_PREFIX = b"\0\1\0\0"
 # Middleware pads the end of a message to a whole word.
-_CDR_SLACK_BYTES = 7
+CDR_SLACK_BYTES = 7
 # Far above any frame or encoding name, and small enough that a damaged length costs nothing.
 _MAX_TEXT_BYTES = 2**16
 
@@ -106,7 +106,7 @@ class Reader:
     def finish(self) -> None:
         """Refuse bytes after the last field, which mean a wrong count or a wrong type."""
         spare = len(self.data) - self.offset
-        if spare > (0 if self.ros1 else _CDR_SLACK_BYTES):
+        if spare > (0 if self.ros1 else CDR_SLACK_BYTES):
             raise MalformedError(f"the message has {spare} bytes after its last field")
 
     def _text(self, size: int) -> str:
