@@ -102,6 +102,7 @@ def test_each_episode_is_a_recording_and_none_is_converted_twice(tmp_path):
 
 def test_late_and_outlying_events_stay_in_their_episode(tmp_path):
     arrivals = [events_at(np.arange(t, t + 100)) for t in range(0, 3000, 100)]
+    arrivals[28:28] = [events_at([t]) for t in (1900.5, 1000.5, 1900.25)]
     arrivals.insert(25, events_at([-9e6, -9e6 + 1]))
     arrivals.insert(15, events_at([9e6, 9e6 + 1]))
     write(tmp_path / "in", arrivals)

@@ -1,9 +1,12 @@
 """A bounded record of a stream's rate over time and of its longest gaps."""
 
 from dataclasses import dataclass, field
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta
 
+from mvsec_bridge.episodes.shapes import Count, Nanoseconds
 from mvsec_bridge.samples import Array
 
 MAX_BINS = 256
@@ -20,10 +23,12 @@ class Activity:
     ``[before_ns, after_ns]``. In a regular stream they are simply its period.
     """
 
-    start_ns: int = 0
-    bin_ns: int = 100_000_000
-    counts: list[int] = field(default_factory=list)
-    gaps: list[list[int]] = field(default_factory=list)
+    start_ns: Nanoseconds = 0
+    bin_ns: Annotated[int, Meta(gt=0, le=2**63 - 1)] = 100_000_000
+    counts: list[Count] = field(default_factory=list)
+    gaps: list[Annotated[list[Nanoseconds], Meta(min_length=2, max_length=2)]] = field(
+        default_factory=list
+    )
 
     def add(self, t_ns: Array, previous_ns: int | None) -> None:
         """Take stamps that are about in order, and the newest one before them."""

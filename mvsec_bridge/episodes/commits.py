@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from mvsec_bridge.episodes import layout
+from mvsec_bridge.episodes.card import write_card
 from mvsec_bridge.episodes.locks import Lock, dataset_lock
 from mvsec_bridge.episodes.manifest import load_manifests
 
@@ -20,8 +21,6 @@ def stage_lock(folder: Path) -> Lock:
 
 def _stages(dataset: Path) -> list[Path]:
     staging = dataset / layout.STAGING
-    if staging.is_symlink():
-        return []
     stems = {path.stem for path in staging.glob("*") if re.fullmatch("[0-9a-f]{32}", path.stem)}
     return [staging / stem for stem in sorted(stems) if not (staging / stem).is_symlink()]
 
@@ -39,12 +38,14 @@ def move_in(folder: Path, dataset: Path) -> None:
                 (folder / name).rename(dataset / name)
         for parent in {name.parent for name in names}:
             layout.sync(dataset / parent)
+    write_card(dataset)
     (folder / _DECIDED).unlink()
 
 
 @contextmanager
 def settled(dataset: Path) -> Iterator[None]:
     """Hold the dataset's lock, with no commit left half done."""
+    layout.refuse_links(dataset / name for name in (layout.STAGING, "episodes", *layout.TABLES))
     with dataset_lock(dataset):
         for folder in _stages(dataset):
             if (folder / _DECIDED).exists():

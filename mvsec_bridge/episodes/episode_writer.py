@@ -11,7 +11,7 @@ import numpy as np
 from mvsec_bridge.episodes import rows
 from mvsec_bridge.episodes.lanes import Lanes
 from mvsec_bridge.episodes.layout import TABLES, manifest_path, table_of, write_whole
-from mvsec_bridge.episodes.manifest import NOT_KEPT, Manifest, StreamRecord
+from mvsec_bridge.episodes.manifest import NOT_KEPT, Manifest, State, StreamRecord
 from mvsec_bridge.episodes.placeholders import fill_placeholders
 from mvsec_bridge.episodes.tables import EventTable, RowTable
 from mvsec_bridge.frames import Frame
@@ -32,10 +32,12 @@ def _snapshot_bytes(sample: Snapshot) -> int:
     return (sample.pixels if isinstance(sample, Image) else sample.points).nbytes
 
 
-def finish_episode(dataset: Path, manifest: Manifest, state: str) -> None:
+def finish_episode(dataset: Path, manifest: Manifest, state: State) -> None:
     """Fill in what only the end could tell, and then declare the episode done."""
     for shard in manifest.shards_of("frames"):
-        fill_placeholders(dataset / shard.path, manifest.num_frames, manifest.gravity)
+        # A lost shard must not keep the rest from being recovered. verify names it.
+        if (path := dataset / shard.path).exists():
+            fill_placeholders(path, manifest.num_frames, manifest.gravity)
     manifest.state = state
     manifest.save(dataset)
 
@@ -66,7 +68,7 @@ class EpisodeWriter:
         if outlier:
             record.outliers += size_of(sample)
         else:
-            _note_times(record, [sample.stamp_ns] if isinstance(sample, Snapshot) else sample.t_ns)
+            note_times(record, [sample.stamp_ns] if isinstance(sample, Snapshot) else sample.t_ns)
         if isinstance(sample, Events) and sample.width:
             record.width, record.height = sample.width, sample.height
         elif isinstance(sample, Image):
@@ -93,10 +95,10 @@ class EpisodeWriter:
         row = self._pool.submit(rows.frame_row, frame, record.written, (height, width))
         record.received += 1
         record.written += 1
-        _note_times(record, [frame.stamp_ns])
+        note_times(record, [frame.stamp_ns])
         # A waiting frame holds its raw partners, the same again in the view, and any lidar depth.
         size = 2 * sum(map(_snapshot_bytes, frame.partners.values()))
-        size += 8 * height * width if self._plan.depth_source == "lidar" else 0
+        size += 8 * height * width if self._plan.projects_sweeps else 0
         self._lanes.submit(
             "frames", lambda: table.add(row.result(), rows.row_bytes(row.result())), size
         )
@@ -166,7 +168,7 @@ class EpisodeWriter:
         return next(((size.height, size.width) for size in sizes if size and size.width), (0, 0))
 
 
-def _note_times(record: StreamRecord, stamps_ns: Array | list[int]) -> None:
+def note_times(record: StreamRecord, stamps_ns: Array | list[int]) -> None:
     t_ns = np.asarray(stamps_ns, np.int64)
     record.activity.add(t_ns, record.last_ns)
     first_ns, last_ns = int(t_ns.min()), int(t_ns.max())

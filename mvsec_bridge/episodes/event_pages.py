@@ -1,14 +1,16 @@
-"""Events as Parquet row groups, laid out with array operations and compressed by Arrow's codecs.
+"""Events as Parquet row groups, laid out with array operations.
 
-pyarrow's writer takes twice as long, mostly in visiting each value. It also packs time steps to
-odd bit widths, which hides their repeats from the compressor; whole bytes end up a third smaller.
+pyarrow's writer visits each value, which makes it half as fast at its best settings. It also packs
+time steps to odd bit widths, which hides their repeats from the compressor.
 Field ids and codes are those of parquet.thrift.
 """
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import zstandard
 
 from mvsec_bridge.episodes import thrift
 from mvsec_bridge.episodes.thrift import Value, binary, i32, i64, list_of, struct, varint, zigzag
@@ -19,27 +21,69 @@ MAGIC = b"PAR1"
 _BOOLEAN, _INT32, _INT64 = 0, 1, 2
 _PLAIN, _RLE, _DELTA_BINARY_PACKED, _BYTE_STREAM_SPLIT = 0, 3, 5, 9
 _REQUIRED, _UINT_16, _DATA_PAGE = 0, 12, 0
-_CODECS = {None: 0, "zstd": 6, "lz4_raw": 7}
+_UNCOMPRESSED, _ZSTD, _LZ4_RAW = 0, 6, 7
 
 # Time steps share a width within a block, so one long pause widens only this many.
 _BLOCK = 4096
+
+
+# Rates in events a second. Below the first there is time to spare, and steps cost the most space.
+# Above the second, a recorder saves time rather than space.
+_SPARSE_RATE = 1_000_000
+_HURRIED_RATE = 4_000_000
+
+Page = Sequence[memoryview | bytes]
+"""A page in parts that differ in their statistics."""
 
 
 class _Column(NamedTuple):
     name: bytes
     physical: int
     encoding: int
-    codec: tuple[str, int | None] | None
-    quick_codec: tuple[str, int | None] | None
+
+
+class _Codec(NamedTuple):
+    code: int
+    compress: Callable[[Page], bytes]
+
+
+def _zstd(level: int, **tuning: int) -> _Codec:
+    parameters = zstandard.ZstdCompressionParameters.from_level(level, source_size=2**17, **tuning)
+
+    def compress(page: Page) -> bytes:
+        compressor = zstandard.ZstdCompressor(compression_params=parameters)
+        frame = compressor.compressobj(sum(map(len, page)))
+        # Each part ends a block, and so gets a code of its own.
+        end_block = zstandard.COMPRESSOBJ_FLUSH_BLOCK
+        return b"".join(frame.compress(p) + frame.flush(end_block) for p in page) + frame.flush()
+
+    return _Codec(_ZSTD, compress)
 
 
 _COLUMNS = (
-    _Column(b"episode_id", _INT32, _DELTA_BINARY_PACKED, None, None),
-    _Column(b"t_ns", _INT64, _DELTA_BINARY_PACKED, ("zstd", 3), None),
-    _Column(b"x", _INT32, _BYTE_STREAM_SPLIT, ("zstd", 1), ("lz4_raw", None)),
-    _Column(b"y", _INT32, _BYTE_STREAM_SPLIT, ("zstd", 1), ("lz4_raw", None)),
-    _Column(b"p", _BOOLEAN, _PLAIN, ("zstd", 1), None),
+    _Column(b"episode_id", _INT32, _DELTA_BINARY_PACKED),
+    _Column(b"t_ns", _INT64, _DELTA_BINARY_PACKED),
+    _Column(b"x", _INT32, _BYTE_STREAM_SPLIT),
+    _Column(b"y", _INT32, _BYTE_STREAM_SPLIT),
+    _Column(b"p", _BOOLEAN, _PLAIN),
 )
+
+_NONE = _Codec(_UNCOMPRESSED, b"".join)
+_LZ4 = _Codec(_LZ4_RAW, lambda page: pa.compress(b"".join(page), "lz4_raw", asbytes=True))
+_FAST = _zstd(1)
+# Found by a search on DAVIS346 events. Steps and high bytes have few values, so long matches pay.
+_GREEDY = {"strategy": zstandard.STRATEGY_GREEDY, "search_log": 4}
+_STEPS = _zstd(5, min_match=7, hash_log=16, **_GREEDY)
+_PIXELS = _zstd(5, min_match=6, hash_log=8, **_GREEDY)
+
+
+def _choose_codecs(t_ns: Array, live: bool) -> tuple[_Codec, ...]:
+    rate = len(t_ns) * 1e9 / max(1, int(t_ns[-1]) - int(t_ns[0]))
+    if rate < _SPARSE_RATE:
+        return _NONE, _STEPS, _PIXELS, _PIXELS, _FAST
+    if live and rate > _HURRIED_RATE:
+        return _NONE, _NONE, _LZ4, _LZ4, _NONE
+    return _NONE, _FAST, _FAST, _FAST, _FAST
 
 
 def _delta_header(count: int, first: int) -> bytes:
@@ -67,12 +111,9 @@ def _rising(t_ns: Array) -> bytes:
     return b"".join(parts)
 
 
-def _byte_planes(values: Array) -> memoryview:
-    planes = np.empty((4, len(values)), np.uint8)
-    planes[0] = values
-    planes[1] = values >> 8
-    planes[2:] = 0
-    return planes.reshape(-1).data
+def _byte_planes(values: Array) -> Page:
+    low, high = values.astype(np.uint8), (values >> 8).astype(np.uint8)
+    return low.data, high.data, bytes(2 * len(values))
 
 
 def _statistics(low: int, high: int, size: int) -> Value:
@@ -80,36 +121,32 @@ def _statistics(low: int, high: int, size: int) -> Value:
     return struct({3: i64(0), 5: binary(high_bytes), 6: binary(low_bytes)})
 
 
-def encode_group(events: Events, episode_id: int, offset: int, quick: bool) -> tuple[bytes, bytes]:
-    """Return the pages of sorted events, to be written at ``offset``, and their footer entry.
-
-    ``quick`` takes a third of the time and nearly twice the space.
-    """
+def encode_group(events: Events, episode_id: int, offset: int, live: bool) -> tuple[bytes, bytes]:
+    """Return the pages of sorted events, to be written at ``offset``, and their footer entry."""
     rows = len(events)
-    pages = (
-        _constant(episode_id, rows),
-        _rising(events.t_ns),
+    pages: tuple[Page, ...] = (
+        [_constant(episode_id, rows)],
+        [_rising(events.t_ns)],
         _byte_planes(events.x),
         _byte_planes(events.y),
-        np.packbits(events.p, bitorder="little").data,
+        [np.packbits(events.p, bitorder="little").data],
     )
     statistics = {
         b"episode_id": _statistics(episode_id, episode_id, 4),
         b"t_ns": _statistics(int(events.t_ns[0]), int(events.t_ns[-1]), 8),
     }
     parts, chunks, plain_bytes = [], [], 0
-    for column, page in zip(_COLUMNS, pages, strict=True):
-        codec = column.quick_codec if quick else column.codec
-        body = pa.Codec(*codec).compress(page) if codec else page
+    for column, page, codec in zip(_COLUMNS, pages, _choose_codecs(events.t_ns, live), strict=True):
+        size, body = sum(map(len, page)), codec.compress(page)
         values = struct({1: i32(rows), 2: i32(column.encoding), 3: i32(_RLE), 4: i32(_RLE)})
-        header = struct({1: i32(_DATA_PAGE), 2: i32(len(page)), 3: i32(len(body)), 5: values}).data
+        header = struct({1: i32(_DATA_PAGE), 2: i32(size), 3: i32(len(body)), 5: values}).data
         metadata = {
             1: i32(column.physical),
             2: list_of([i32(column.encoding)]),
             3: list_of([binary(column.name)]),
-            4: i32(_CODECS[codec[0] if codec else None]),
+            4: i32(codec.code),
             5: i64(rows),
-            6: i64(len(header) + len(page)),
+            6: i64(len(header) + size),
             7: i64(len(header) + len(body)),
             9: i64(offset),
         }
@@ -118,7 +155,7 @@ def encode_group(events: Events, episode_id: int, offset: int, quick: bool) -> t
         chunks.append(struct({2: i64(0), 3: struct(metadata)}))
         parts += [header, body]
         offset += len(header) + len(body)
-        plain_bytes += len(header) + len(page)
+        plain_bytes += len(header) + size
     return b"".join(parts), struct({1: list_of(chunks), 2: i64(plain_bytes), 3: i64(rows)}).data
 
 

@@ -27,7 +27,8 @@ class Journal:
 
 def read_journal(path: Path, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     """Yield the whole batches before the first that is cut short or damaged."""
-    with pa.OSFile(bytes(path)) as file, suppress(pa.ArrowInvalid, OSError):
+    # Mapped, so that a damaged length allocates nothing.
+    with pa.memory_map(bytes(path)) as file, suppress(pa.ArrowException, OSError):
         stream = pa.ipc.open_stream(file)
         if stream.schema == schema:
             for batch in stream:

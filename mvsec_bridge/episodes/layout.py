@@ -57,6 +57,14 @@ def check_dataset(path: Path) -> None:
         raise DatasetError(f"{path} {cause}. Give the folder that convert or record wrote.")
 
 
+def refuse_links(paths: Iterable[Path]) -> None:
+    """Links are read, as in Hugging Face's cache. Writing through one could harm any file."""
+    for path in filter(Path.is_symlink, paths):
+        raise DatasetError(
+            f"{path} is a link, and nothing is written through one. Replace it with a copy."
+        )
+
+
 def next_episode_id(dataset: Path) -> int:
     """Return the first id past every manifest and every shard, so that none is overwritten."""
     shards = (path.name for table in TABLES for path in (dataset / table).glob("*.parquet"))
@@ -108,5 +116,6 @@ def writing_to(dataset: Path) -> Iterator[None]:
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else str(error)
         raise DatasetError(
-            f"Cannot write to {dataset}: {cause}. Check the path, its permissions and the free space."
+            f"Cannot write to {dataset}: {cause}. "
+            "Check the path, its permissions and the free space."
         ) from error

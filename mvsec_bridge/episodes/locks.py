@@ -40,19 +40,21 @@ class Lock:
 
     def release(self) -> None:
         if self._descriptor is not None:
-            self._path.unlink(missing_ok=True)
-            # Closing alone would leave the lock with any child that was forked meanwhile.
-            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
-            os.close(self._descriptor)
-            self._descriptor = None
+            try:
+                self._path.unlink(missing_ok=True)
+            finally:
+                # Closing alone would leave the lock with any child that was forked meanwhile.
+                fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+                descriptor, self._descriptor = self._descriptor, None
+                os.close(descriptor)
 
 
 @contextmanager
 def dataset_lock(dataset: Path) -> Iterator[None]:
     """Held while episode ids are given out, and while the card is rewritten."""
     lock = Lock(dataset / ".mvsec_bridge.lock")
-    lock.acquire()
     try:
+        lock.acquire()
         yield
     finally:
         lock.release()

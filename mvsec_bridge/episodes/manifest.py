@@ -2,13 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+import msgspec
 
 from mvsec_bridge.episodes.activity import Activity
 from mvsec_bridge.episodes.layout import TABLES, episode_ids, manifest_path, write_whole
+from mvsec_bridge.episodes.shapes import Count, Direction, Latched, Nanoseconds, StoredPlan
 from mvsec_bridge.errors import DatasetError
 from mvsec_bridge.limits import MAX_MANIFEST_BYTES
 from mvsec_bridge.samples import Loss
@@ -16,6 +18,8 @@ from mvsec_bridge.streams import STREAMS
 
 FORMAT_VERSION = 1
 MAX_LOSSES = 200
+
+State = Literal["open", "finished", "recovered"]
 
 # Causes of drops that the settings or the user asked for. Any other means that data is missing.
 NOT_KEPT = "not_kept"
@@ -28,8 +32,8 @@ class Shard:
     """``path`` is relative to the dataset. ``checksum`` leaves out the placeholders of frames."""
 
     path: str
-    rows: int
-    bytes: int
+    rows: Count
+    bytes: Count
     checksum: str
 
     @property
@@ -46,17 +50,17 @@ class StreamRecord:
     """
 
     topic: str = ""
-    received: int = 0
-    written: int = 0
-    dropped: dict[str, int] = field(default_factory=dict)
-    late: int = 0
-    outliers: int = 0
-    unmatched: int = 0
-    lost: dict[str, int] = field(default_factory=dict)
-    first_ns: int | None = None
-    last_ns: int | None = None
-    width: int = 0
-    height: int = 0
+    received: Count = 0
+    written: Count = 0
+    dropped: dict[str, Count] = field(default_factory=dict)
+    late: Count = 0
+    outliers: Count = 0
+    unmatched: Count = 0
+    lost: dict[str, Count] = field(default_factory=dict)
+    first_ns: Nanoseconds | None = None
+    last_ns: Nanoseconds | None = None
+    width: Count = 0
+    height: Count = 0
     activity: Activity = field(default_factory=Activity)
 
     def drop(self, cause: str, count: int) -> None:
@@ -128,11 +132,11 @@ class Manifest(Ledger):
     """
 
     episode_id: int
-    state: str = "open"
+    state: State = "open"
     source: dict[str, Any]
     plan: dict[str, Any]
     depth_is_paired: bool = False
-    gravity: list[float] | None = None
+    gravity: Direction | None = None
     siblings: list[int] = field(default_factory=list)
     shards: list[Shard] = field(default_factory=list)
     latched: dict[str, Any] = field(default_factory=dict)
@@ -192,8 +196,10 @@ def load_manifest(dataset: Path, episode_id: int) -> Manifest:
         return _parse(fields, episode_id)
     except OSError as error:
         raise DatasetError(f"Cannot read {path}: {error.strerror}. Check the file.") from error
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
+    except (ValueError, TypeError, KeyError, RecursionError, msgspec.ValidationError) as error:
+        cause = (
+            f"{error} is missing" if isinstance(error, KeyError) else " ".join(str(error).split())
+        )
         raise DatasetError(
             f"{path} is not a valid manifest ({cause:.200}). Restore it from a copy."
         ) from error
@@ -203,45 +209,21 @@ def load_manifests(dataset: Path) -> list[Manifest]:
     return [load_manifest(dataset, episode_id) for episode_id in episode_ids(dataset)]
 
 
-def _known(kind: type, fields: dict[str, Any]) -> dict[str, Any]:
-    """Leave out the keys that a later release has added within the same format version."""
-    return {key: fields[key] for key in kind.__dataclass_fields__ if key in fields}  # type: ignore[attr-defined]
-
-
-def _expect(kind: Any, values: Iterable[Any]) -> None:
-    for value in values:
-        if not isinstance(value, kind):
-            raise TypeError(f"{value!r:.50} has the wrong type")
-
-
-def _parse_stream(fields: dict[str, Any]) -> StreamRecord:
-    activity = Activity(**_known(Activity, fields["activity"]))
-    record = StreamRecord(**_known(StreamRecord, fields) | {"activity": activity})
-    _expect(int, [record.received, record.written, record.late, record.outliers, record.unmatched])
-    _expect(int, [record.width, record.height, *record.dropped.values(), *record.lost.values()])
-    _expect(int | None, [record.first_ns, record.last_ns])
-    return record
-
-
 def _parse(fields: dict[str, Any], episode_id: int) -> Manifest:
-    parts = {
-        "streams": {name: _parse_stream(item) for name, item in fields["streams"].items()},
-        "losses": [Loss(*(item[key] for key in Loss._fields)) for item in fields["losses"]],
-        "shards": [Shard(**_known(Shard, item)) for item in fields["shards"]],
-    }
-    manifest = Manifest(**_known(Manifest, fields) | parts)
-    _expect(dict, [manifest.source, manifest.plan, manifest.latched])
-    _expect(int, [*manifest.siblings, *(loss.messages for loss in manifest.losses)])
-    if manifest.gravity is not None:
-        x, y, z = manifest.gravity
-        _expect(int | float, [x, y, z])
+    """Keys that a later release has added within the same format version are passed over."""
+    losses = [[loss[key] for key in Loss._fields] for loss in fields["losses"]]
+    required = {key: fields[key] for key in ("state", "streams", "shards")}
+    manifest = msgspec.convert(fields | required | {"losses": losses}, Manifest)
+    msgspec.convert(manifest.plan, StoredPlan)
+    manifest.latched = dict(msgspec.convert(manifest.latched, Latched))
     if manifest.episode_id != episode_id:
-        raise ValueError(f"it describes episode {manifest.episode_id!r}")
-    if manifest.state not in ("open", "finished", "recovered"):
-        raise ValueError(f"unknown state {manifest.state!r}")
+        raise ValueError(f"it describes episode {manifest.episode_id}")
+    if len({shard.path for shard in manifest.shards}) < len(manifest.shards):
+        raise ValueError("it lists a shard twice")
+    if manifest.num_frames >= 2**31:
+        raise ValueError(f"it counts {manifest.num_frames} frames")
     own_shard = re.compile(rf"({'|'.join(TABLES)})/{episode_id:06d}-[0-9]{{4,9}}\.parquet")
     for shard in manifest.shards:
-        _expect(int, [shard.rows, shard.bytes])
         if not own_shard.fullmatch(shard.path):
             raise ValueError(f"{shard.path!r} is no name for a shard of this episode")
     return manifest

@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet as pq
 import xxhash
+
+from mvsec_bridge.episodes.shard_reader import ShardReader, reading
 
 NUM_FRAMES = "num_frames_in_episode"
 GRAVITY = "gravity.list.element"
@@ -20,13 +21,17 @@ UNKNOWN_GRAVITY = (np.nan,) * 3
 
 def _places(path: Path) -> Iterator[tuple[str, int, int]]:
     """Yield the column, the offset and the row count of each run of placeholders."""
-    metadata = pq.read_metadata(path)
+    metadata, file_bytes = ShardReader(path).metadata, path.stat().st_size
     names = [metadata.schema.column(index).path for index in range(metadata.num_columns)]
-    for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        for name, row_bytes in _ROW_BYTES.items():
-            chunk = group.column(names.index(name))
-            end = chunk.data_page_offset + chunk.total_compressed_size
-            yield name, end - row_bytes * group.num_rows, group.num_rows
+    with reading(path):
+        for group in map(metadata.row_group, range(metadata.num_row_groups)):
+            for name, row_bytes in _ROW_BYTES.items():
+                chunk = group.column(names.index(name))
+                end = chunk.data_page_offset + chunk.total_compressed_size
+                start = end - row_bytes * group.num_rows
+                if not 0 < chunk.data_page_offset < start < end < file_bytes:
+                    raise ValueError(f"its footer misplaces {name}")
+                yield name, start, group.num_rows
 
 
 def fill_placeholders(path: Path, num_frames: int, gravity: Sequence[float] | None) -> None:

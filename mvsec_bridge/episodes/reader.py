@@ -84,7 +84,7 @@ class Episode:
         return make_views(self.calibration, self.manifest.plan["settings"]["rectify"])
 
     def frame_rows(self, start: int, stop: int, columns: Sequence[str] | None = None) -> pa.Table:
-        """Return the rows of ``frames`` from ``start`` up to ``stop``, reading only their groups."""
+        """Return ``frames`` from row ``start`` up to ``stop``, reading only their groups."""
         parts = []
         for shard, reader in zip(
             self.manifest.shards_of("frames"), self._shards["frames"], strict=True

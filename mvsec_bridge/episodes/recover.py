@@ -3,18 +3,20 @@
 import logging
 import re
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from mvsec_bridge.episodes import layout
 from mvsec_bridge.episodes.card import read_card, write_card
 from mvsec_bridge.episodes.commits import clear_dead_stages, settled
-from mvsec_bridge.episodes.episode_writer import finish_episode
+from mvsec_bridge.episodes.episode_writer import finish_episode, note_times
 from mvsec_bridge.episodes.locks import episode_lock
 from mvsec_bridge.episodes.manifest import Manifest, load_manifest, load_manifests
 from mvsec_bridge.episodes.shard_files import EventFile, RowFile
 from mvsec_bridge.episodes.shard_reader import ShardReader
 from mvsec_bridge.episodes.tables import describe_shard
 from mvsec_bridge.errors import DatasetError
+from mvsec_bridge.sync.timeline import JUMP_FORWARD_NS
 
 log = logging.getLogger(__name__)
 
@@ -77,13 +79,14 @@ def _recover(dataset: Path, tell_running: bool) -> list[Manifest]:
 
 
 def _recover_episode(dataset: Path, manifest: Manifest) -> None:
+    layout.refuse_links(dataset.glob(f"*/*{manifest.episode_id:06d}-*"))
     stem = f"{manifest.episode_id:06d}-[0-9][0-9][0-9][0-9]*"
     listed, manifest.shards = {shard.path: shard for shard in manifest.shards}, []
     stored: Counter[str] = Counter()
     for table in layout.TABLES:
         for journal in sorted((dataset / table).glob(f".{stem}.journal")):
             path = journal.with_name(journal.stem[1:] + ".parquet")
-            if not path.exists():
+            if journal.is_file() and not path.exists():
                 (EventFile if table.startswith("events") else RowFile).restore(path)
             journal.unlink(missing_ok=True)
         for working in (dataset / table).glob(f".{stem}.open"):
@@ -94,6 +97,7 @@ def _recover_episode(dataset: Path, manifest: Manifest) -> None:
             if (dataset / name).exists():
                 reader = ShardReader(dataset / name)
                 stored += reader.rows_by_stream()
+                _note_newer_times(manifest, reader)
                 rows = reader.metadata.num_rows
                 manifest.shards.append(listed.get(name) or describe_shard(dataset, name, rows))
             elif name in listed:
@@ -107,3 +111,17 @@ def _recover_episode(dataset: Path, manifest: Manifest) -> None:
             record.written = stored[stream]
             record.received = record.written + sum(record.dropped.values())
     finish_episode(dataset, manifest, "recovered")
+
+
+def _note_newer_times(manifest: Manifest, reader: ShardReader) -> None:
+    """Take in the stamps that were stored after the manifest was last saved, but no outliers."""
+    groups: Sequence[int] = range(reader.metadata.num_row_groups)
+    if reader.table.startswith("events") and (last_ns := manifest.record(reader.table).last_ns):
+        groups = reader.groups_within(last_ns, 2**63 - 1)
+    for group in groups:
+        for stream, (_, t_ns) in reader.locate_streams(group).items():
+            record = manifest.record(stream)
+            if record.last_ns is not None:
+                t_ns = t_ns[(t_ns > record.last_ns) & (t_ns - JUMP_FORWARD_NS < record.last_ns)]
+            if len(t_ns):
+                note_times(record, t_ns)

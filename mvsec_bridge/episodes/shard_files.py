@@ -12,7 +12,7 @@ from mvsec_bridge.episodes import event_pages
 from mvsec_bridge.episodes.arrays import column
 from mvsec_bridge.episodes.journal import Journal, read_journal
 from mvsec_bridge.episodes.layout import hidden, publish
-from mvsec_bridge.episodes.schema import SCHEMAS
+from mvsec_bridge.episodes.schema import DEPTH_COLUMNS, SCHEMAS
 from mvsec_bridge.samples import Events
 
 # A row group is cut at about this size in memory. For frames that is some 256k pixels of
@@ -20,8 +20,6 @@ from mvsec_bridge.samples import Events
 GROUP_BYTES = 2**20
 # This many rows of frames are sure to fit one page, which the placeholders need.
 GROUP_FRAMES = 64
-# Above this rate, in events a second, a recorder saves time rather than space.
-_QUICK_RATE = 4_000_000
 
 _STATISTICS = ("episode_id", "frame_idx", "stamp_ns", "t_ns", "stream")
 
@@ -32,15 +30,19 @@ def _parquet_options(table: str, live: bool) -> dict[str, object]:
         for field in SCHEMAS[table]
     }
     codecs = dict.fromkeys(leaves, "zstd")
+    encodings = {"t_ns": "DELTA_BINARY_PACKED"}
     if table == "frames":
         # A few numbers to a row group, or JPEGs: a codec would only cost time.
-        codecs = {name: "zstd" if name.startswith(("depth", "seg")) else "none" for name in leaves}
+        codecs = dict.fromkeys(leaves, "none") | {"seg.list.element": "zstd"}
+        depths = [f"{name}.list.element" for name in DEPTH_COLUMNS.values()]
+        codecs |= dict.fromkeys(depths, "lz4")
+        encodings = dict.fromkeys(depths, "BYTE_STREAM_SPLIT")
     elif live and "data" in leaves:
         codecs["data"] = "lz4"
     return {
         "compression": codecs,
         "use_dictionary": [name for name, kind in leaves.items() if kind == pa.string()],
-        "column_encoding": {"t_ns": "DELTA_BINARY_PACKED"},
+        "column_encoding": encodings,
         "write_statistics": [name for name in _STATISTICS if name in leaves],
         "write_batch_size": 2**16,
     }
@@ -151,9 +153,8 @@ class EventFile(ShardFile):
 
     def write(self, events: Events) -> None:
         """Write sorted events as one row group."""
-        span_ns = int(events.t_ns[-1]) - int(events.t_ns[0])
-        quick = self._journal is not None and len(events) * 10**9 > _QUICK_RATE * span_ns
-        pages, entry = event_pages.encode_group(events, self._episode_id, self._file.tell(), quick)
+        live = self._journal is not None
+        pages, entry = event_pages.encode_group(events, self._episode_id, self._file.tell(), live)
         self._file.write(pages)
         if self._journal:
             cells = (len(events), len(pages), xxhash.xxh3_64_intdigest(pages), entry)
@@ -178,8 +179,10 @@ class EventFile(ShardFile):
             size = file.seek(0, os.SEEK_END)
             file.seek(end)
             for batch in read_journal(hidden(path, "journal"), _GROUP_INDEX):
+                if len(batch) != 1 or any(cells.null_count for cells in batch.columns):
+                    break
                 (group,) = batch.to_pylist()
-                if not 0 < group["bytes"] <= size - end:
+                if not (0 < group["bytes"] <= size - end and 0 < group["rows"] < 2**31):
                     break
                 if xxhash.xxh3_64_intdigest(file.read(group["bytes"])) != group["checksum"]:
                     break

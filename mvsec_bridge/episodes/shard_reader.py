@@ -14,13 +14,14 @@ from mvsec_bridge.episodes.arrays import split_by, to_numpy
 from mvsec_bridge.episodes.schema import SCHEMAS, STREAM_COLUMNS
 from mvsec_bridge.errors import DatasetError
 from mvsec_bridge.samples import Array
+from mvsec_bridge.streams import STREAMS
 
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, pa.ArrowException, UnicodeDecodeError) as error:
+    except (OSError, pa.ArrowException, ValueError, TypeError, KeyError) as error:
         cause = f"unreadable ({' '.join(str(error).split()):.150})" if path.exists() else "missing"
         raise DatasetError(f"The shard {path} is {cause}. Restore it from a copy.") from error
 
@@ -36,7 +37,10 @@ class ShardReader:
     @cached_property
     def metadata(self) -> pq.FileMetaData:
         with reading(self.path), pa.OSFile(bytes(self.path)) as file:
-            return pq.read_metadata(file)
+            metadata = pq.read_metadata(file)
+            if not set(SCHEMAS[self.table].names) <= set(metadata.schema.to_arrow_schema().names):
+                raise ValueError(f"it lacks columns of {self.table}")
+            return metadata
 
     @cached_property
     def group_starts(self) -> Array:
@@ -50,8 +54,9 @@ class ShardReader:
         index = self.metadata.schema.names.index("t_ns")
         groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
         found = (group.column(index).statistics for group in groups)
-        spans = [(s.min_raw, s.max_raw) if s else (-(2**63), 2**63 - 1) for s in found]
-        return np.array(spans, np.int64).reshape(-1, 2)
+        with reading(self.path):
+            spans = [(s.min_raw, s.max_raw) if s else (-(2**63), 2**63 - 1) for s in found]
+            return np.array(spans, np.int64).reshape(-1, 2)
 
     def groups_within(self, low_ns: int, high_ns: int) -> list[int]:
         first_ns, last_ns = self.spans_ns.T
@@ -74,14 +79,16 @@ class ShardReader:
             t_ns = to_numpy(self.read([group], [time_column])[time_column])
             return {self.table: (np.arange(len(t_ns)), t_ns)}
         rows = self.read([group], [STREAM_COLUMNS[self.table], time_column])
-        t_ns, found = to_numpy(rows[time_column]), split_by(rows, [STREAM_COLUMNS[self.table]])
+        with reading(self.path):
+            t_ns, found = to_numpy(rows[time_column]), split_by(rows, [STREAM_COLUMNS[self.table]])
+            if unknown := [stream for (stream,) in found if stream not in STREAMS]:
+                raise ValueError(f"it holds an unknown stream, {unknown[0]!r}")
         return {stream: (indices, t_ns[indices]) for (stream,), indices in found.items()}
 
     def rows_by_stream(self) -> Counter[str]:
         if self.table not in STREAM_COLUMNS:
             return Counter({self.table: self.metadata.num_rows})
         counts: Counter[str] = Counter()
-        for rows in self.groups([STREAM_COLUMNS[self.table]]):
-            for item in rows.column(0).value_counts().to_pylist():
-                counts[item["values"]] += item["counts"]
+        for group in range(self.metadata.num_row_groups):
+            counts.update({s: len(rows) for s, (rows, _) in self.locate_streams(group).items()})
         return counts

@@ -7,11 +7,9 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from mvsec_bridge.episodes import layout
 from mvsec_bridge.episodes.arrays import numbers
-from mvsec_bridge.episodes.card import write_card
 from mvsec_bridge.episodes.commits import clear_dead_stages, move_in, settled, stage_lock
 from mvsec_bridge.episodes.layout import next_episode_id
 from mvsec_bridge.episodes.manifest import Manifest, Shard, load_manifests
@@ -19,6 +17,7 @@ from mvsec_bridge.episodes.recover import prepare
 from mvsec_bridge.episodes.rows import to_events
 from mvsec_bridge.episodes.schema import SCHEMAS
 from mvsec_bridge.episodes.shard_files import EventFile, RowFile
+from mvsec_bridge.episodes.shard_reader import ShardReader
 from mvsec_bridge.episodes.tables import describe_shard
 from mvsec_bridge.errors import DatasetError
 
@@ -95,7 +94,6 @@ def commit(folder: Path, dataset: Path) -> list[Manifest]:
                     manifest.siblings = [sibling.episode_id for sibling in manifests]
                     manifest.save(folder)
                 move_in(folder, dataset)
-                write_card(dataset)
                 return manifests
         # Every row holds its episode's id. Rewriting is slow, so others may commit meanwhile.
         with stage(dataset) as renumbered:
@@ -116,17 +114,13 @@ def _renumber(shard: Shard, folder: Path, target: Path, episode_id: int) -> Shar
         EventFile(target / name, episode_id, False) if is_events else RowFile(target / name, False)
     )
     try:
-        with pq.ParquetFile(folder / shard.path) as original:
-            for group in range(original.num_row_groups):
-                rows = original.read_row_group(group, use_threads=False)
-                if isinstance(copy, EventFile):
-                    copy.write(to_events(rows))
-                    continue
-                columns = [numbers(np.full(len(rows), episode_id), pa.int32()), *rows.columns[1:]]
-                for batch in pa.Table.from_arrays(
-                    columns, schema=SCHEMAS[shard.table]
-                ).to_batches():
-                    copy.write(batch)
+        for rows in ShardReader(folder / shard.path).groups():
+            if isinstance(copy, EventFile):
+                copy.write(to_events(rows))
+                continue
+            columns = [numbers(np.full(len(rows), episode_id), pa.int32()), *rows.columns[1:]]
+            for batch in pa.Table.from_arrays(columns, schema=SCHEMAS[shard.table]).to_batches():
+                copy.write(batch)
         copy.close()
     finally:
         copy.abandon()
