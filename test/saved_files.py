@@ -1,5 +1,6 @@
 """Recordings as people save them, and their samples in a form that compares."""
 
+import re
 import tarfile
 import unicodedata
 import zipfile
@@ -18,6 +19,10 @@ def _lines(change):
         return folder
 
     return rewrite
+
+
+def _quoted(line):
+    return ",".join(f'"{field}"' for field in line[0].split())
 
 
 def _upper_case_extensions(folder):
@@ -62,6 +67,8 @@ SAVED_FORMS = {
     "comments": _lines(lambda text: text.replace("\n", "\n# née 1 2\n", 5)),
     "title": _lines(lambda text: "Séance one\ntimestamp values\n" + text),
     "no last newline": _lines(str.rstrip),
+    "quotes": _lines(lambda text: re.sub(r"(?m)^[^#].*", _quoted, text)),
+    "trailing separators": _lines(lambda text: text.replace(" ", ",").replace("\n", ",\n")),
     "backslashes": _lines(lambda text: text.replace("/", "\\")),
     "upper-case extensions": _upper_case_extensions,
     "spaces and accents": _spaces_and_accents,

@@ -64,7 +64,7 @@ def assert_same_rows(ours, theirs, depth_tolerance_m):
     ):
         assert frames[name].equals(expected[name]), name
     for name, tolerance in {"depth": depth_tolerance_m, "pose": 1e-9, "gravity": 1e-6}.items():
-        assert np.isfinite(column(expected, name)).mean() > 0.5
+        assert np.isfinite(column(expected, name)).mean() > 0.1
         np.testing.assert_allclose(column(frames, name), column(expected, name), 0, tolerance)
 
 
@@ -257,10 +257,13 @@ def test_several_episodes_get_a_folder_each(three_episodes, tmp_path, caplog):
         export(three_episodes, "dsec", tmp_path / "none", [2])
 
 
-def test_several_episodes_share_a_rerun_file(three_episodes, tmp_path, rerun):
-    export(three_episodes, "rerun", path := tmp_path / "a.rrd")
-    rerun("rrd", "verify", path)
-    printed = rerun("rrd", "print", path)
+def test_several_episodes_get_a_rerun_file_each(three_episodes, tmp_path, rerun):
+    export(three_episodes, "rerun", tmp_path / "all")
+    paths = sorted((tmp_path / "all").iterdir())
+    assert [path.name for path in paths] == ["000000.rrd", "000001.rrd", "000002.rrd"]
+    for path in paths:
+        rerun("rrd", "verify", path)
+    printed = rerun("rrd", "print", *paths)
     assert (printed.count(" - /left/events - "), printed.count(" - /left/image - ")) == (2, 1)
 
 

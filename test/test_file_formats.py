@@ -1,5 +1,7 @@
 """TUM, HDF5 and text inputs, through ``convert``."""
 
+import json
+
 import numpy as np
 import pytest
 from running import cli, error_line
@@ -7,7 +9,9 @@ from saved_files import table, tar
 from simulated import simulated
 
 import mvsec_bridge
+from mvsec_bridge.bags.writer import BagWriter
 from mvsec_bridge.simulator.rig import camchain_text
+from mvsec_bridge.wire import encode, types
 
 
 @pytest.fixture(scope="module")
@@ -65,11 +69,12 @@ def test_real_gap_in_the_ground_truth_has_no_pose(real_data, tmp_path):
     (folder / "groundtruth.txt").write_text("\n".join(lines))
     picture = next((real_data / "tum" / "rgbd_dataset_freiburg1_xyz" / "rgb").iterdir())
     (folder / "a.png").write_bytes(picture.read_bytes())
-    stamps = (before - 0.001, (before + after) / 2, after + 0.001)
+    # Tracking comes back in fits, and is steady again three seconds later.
+    stamps = (before - 0.001, (before + after) / 2, after + 3)
     (folder / "rgb.txt").write_text("".join(f"{stamp:f} a.png\n" for stamp in stamps))
     mvsec_bridge.convert([tar(folder, "fr2.tgz")], tmp_path / "out")
     poses = table(tmp_path / "out", "frames")["pose"].to_pylist()
-    assert after - before > 12
+    assert round(after - before) == 12
     assert np.isfinite(poses).all(axis=1).tolist() == [True, False, True]
 
 
@@ -96,6 +101,67 @@ def test_one_recording_gives_the_same_rows_in_every_format(from_bag, form, tmp_p
         np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance)
     for name in set(frames.column_names) - {*tolerances, "dataset"}:
         assert frames[name].equals(expected[name]), name
+
+
+@pytest.mark.parametrize("form", ["hdf5", "text"])
+def test_a_part_of_a_recording_is_the_same_part_of_its_rows(from_bag, form, tmp_path):
+    inputs = simulated(seconds=1, format=form).inputs
+    mvsec_bridge.convert(inputs, tmp_path / "out", start="0.4", end="0.6")
+    names = ["source_idx", "stamp_ns", "depth"]
+    part, whole = (table(d, "frames").select(names) for d in (tmp_path / "out", from_bag))
+    first = part["source_idx"][0].as_py()
+    assert first in (8, 9)
+    assert part["stamp_ns"].equals(whole["stamp_ns"][first : first + 4])
+    np.testing.assert_array_equal(part["depth"][0].values, whole["depth"][first].values)
+
+
+def test_info_on_every_kind_of_input(from_bag, real_data):
+    desk = real_data / "tum" / "rgbd_dataset_freiburg1_desk"
+    inputs = [path for f in ("hdf5", "text") for path in simulated(seconds=1, format=f).inputs]
+    hdf5, text, tum = json.loads(cli("info", *inputs, desk, "--json").stdout)["recordings"]
+    assert [recording["kind"] for recording in (hdf5, text, tum)] == ["hdf5", "text", "tum"]
+    t_ns = table(from_bag, "events_left")["t_ns"].to_numpy()
+    for recording in (hdf5, text):
+        topics = {topic["stream"]: topic for topic in recording["topics"]}
+        events = [topics["events_left"][key] for key in ("count", "first_ns", "last_ns")]
+        assert events == [len(t_ns), t_ns[0], t_ns[-1]]
+        assert topics["depth_rect_left"]["rate_hz"] == pytest.approx(20, 0.01)
+        assert recording["plan"]["anchor"] == "depth"
+    assert [topic["count"] for topic in tum["topics"]] == [613, 595, 2335]
+    assert tum["plan"]["anchor"] == "image"
+
+
+def test_an_rgbd_rig_with_labels_is_mapped_in_the_config(tmp_path):
+    """Squares of four depths and four labels, behind a lens that bends their edges."""
+    squares = np.kron(np.tile([[1, 2], [3, 4]], (3, 4)), np.ones((10, 10))).astype(np.uint16)
+    pictures = {"/eye/rgb": np.full((60, 80, 3), 90, np.uint8)}
+    pictures |= {"/eye/range": squares * 1000, "/net/labels": squares * 300}
+    with BagWriter(tmp_path / "rig.bag", "ros1") as bag:
+        for step in range(30):
+            t_ns = 10**18 + step * 10**7
+            pose = encode.pose(t_ns, np.array([step / 10, 0, 0, 0, 0, 0, 1]), "map", ros1=True)
+            bag.write("/slam/body", types.POSE, t_ns, pose)
+            for topic, pixels in pictures.items() if step % 10 == 5 else ():
+                bag.write(topic, types.IMAGE, t_ns, encode.image(pixels, t_ns, "eye", ros1=True))
+    (tmp_path / "camchain.yaml").write_text(
+        "cam0: {camera_model: pinhole, intrinsics: [70, 70, 31, 22], resolution: [80, 60],\n"
+        "  distortion_model: radtan, distortion_coeffs: [-0.2, 0.03, 0.01, 0.01]}\n"
+    )
+    (tmp_path / "rig.yaml").write_text(
+        "topics: {image_left: /eye/rgb, depth_left: /eye/range, seg: /net/labels,\n"
+        "  pose: /slam/body}\n"
+        "T_cam_body: [[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, -0.5], [0, 0, 0, 1]]\n"
+    )
+    result = cli("convert", "rig.bag", "-o", "out", "--config", "rig.yaml", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    rows = table(tmp_path / "out", "frames").to_pydict()
+    positions = np.reshape(rows["pose"], (-1, 4, 4))[:, :3, 3]
+    np.testing.assert_allclose(positions, [[x, 0, 0.5] for x in (0.5, 1.5, 2.5)], atol=1e-9)
+    assert (rows["depth_source"], all(rows["jpeg"])) == (["sensor"] * 3, True)
+    seg, depth = np.array(rows["seg"][1]), np.array(rows["depth"][1])
+    assert set(seg) - {0} == {300, 600, 900, 1200}
+    assert (seg != squares.ravel() * 300).any()
+    np.testing.assert_allclose(np.nan_to_num(depth), seg / 300, atol=1e-6)
 
 
 def test_a_camchain_in_the_folder_comes_before_calib_txt(tmp_path):

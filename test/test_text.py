@@ -149,6 +149,30 @@ def test_another_format_is_refused(tmp_path, data, message):
 
 
 @pytest.mark.parametrize(
+    ("name", "heading"),
+    [
+        ("groundtruth", "# timestamp tx ty tz qw qx qy qz"),
+        ("groundtruth", "t,x,y,z,qw,qx,qy,qz"),
+        ("imu", "time GX GY GZ AX AY AZ"),
+        ("events", "# t y x p"),
+        ("calib", "# fx cx fy cy k1 k2 p1 p2 k3"),
+    ],
+)
+def test_a_heading_in_another_order_is_refused(folder, name, heading):
+    path = folder / f"{name}.txt"
+    path.write_text(f"Séance one\n{heading}\n{path.read_text()}")
+    with pytest.raises(InputError, match=rf"{name}\.txt, line 2: .* Put them in the order"):
+        TextSource([folder], Settings())
+
+
+def test_a_mistyped_first_row_is_no_title(folder):
+    path = folder / "imu.txt"
+    path.write_text("l" + path.read_text()[1:])
+    (loss,) = read_all(TextSource, folder)[1]
+    assert "imu.txt, line 1: 'l504645177.000" in loss.detail
+
+
+@pytest.mark.parametrize(
     ("start_ms", "end_ms"), [(0, 1), (1, 2), (453, 460), (1500, 2100), (2990, 9000)]
 )
 def test_start_and_end_cut_exactly(folder, start_ms, end_ms):

@@ -6,6 +6,7 @@ import shutil
 import struct
 import tarfile
 import zipfile
+import zlib
 
 import numpy as np
 import PIL.Image
@@ -15,7 +16,10 @@ from saved_files import SAVED_FORMS, content, read_all, rows, tar
 from mvsec_bridge.errors import InputError, SettingsError
 from mvsec_bridge.settings import Settings, load_settings
 from mvsec_bridge.sources import folders
+from mvsec_bridge.sources.png import without_compression
 from mvsec_bridge.sources.tum import TumSource, is_tum, tum_calibration
+from mvsec_bridge.wire.faults import DamagedPictureError
+from mvsec_bridge.wire.pictures import decode_picture
 
 START_NS = 1305031453_000000000
 
@@ -185,6 +189,44 @@ def test_a_zip_past_the_limit_is_refused(tmp_path, monkeypatch):
         archive.writestr("rgb.txt", bytes(10**6 + 1))
     with pytest.raises(InputError, match="unpacks to over 1000000 bytes"):
         TumSource([tmp_path / "a.zip"], Settings())
+
+
+def test_an_archive_of_many_blank_members_is_refused_by_its_ratio(tmp_path, monkeypatch):
+    monkeypatch.setattr(folders, "_ANY_RATIO_BYTES", 10**6)
+    with tarfile.open(tmp_path / "a.tgz", "w:gz") as archive:
+        for number in range(10):
+            info = tarfile.TarInfo(f"{number}.png")
+            info.size = 500_000
+            archive.addfile(info, io.BytesIO(bytes(info.size)))
+    with pytest.raises(InputError, match="unpacks to over 1000000 bytes"):
+        TumSource([tmp_path / "a.tgz"], Settings())
+
+
+@pytest.mark.parametrize("mode", ["1", "L", "P", "RGB", "RGBA", "I;16"])
+def test_any_png_decodes_as_opencv_alone_would(mode):
+    noise = np.random.default_rng(0).integers(0, 256, (257, 254, 3), np.uint8)
+    PIL.Image.fromarray(noise).convert(mode).save(file := io.BytesIO(), "png", dpi=(72, 72))
+    stored = without_compression(file.getvalue())
+    assert stored != file.getvalue()
+    np.testing.assert_array_equal(
+        decode_picture(stored), decode_picture(file.getvalue()), strict=True
+    )
+
+
+def test_a_png_with_a_flipped_bit_or_endless_rows_is_refused(folder):
+    png = (folder / "rgb" / "1305031453.000000.png").read_bytes()
+    rows = zlib.compress(bytes(10**7))
+    endless = png[:33] + struct.pack(">I4s", len(rows), b"IDAT") + rows + png[-16:]
+    for bad in (png[:-18] + bytes([png[-18] ^ 1]) + png[-17:], endless, png[:33] + png[-12:]):
+        with pytest.raises(DamagedPictureError):
+            without_compression(bad)
+
+
+def test_an_index_with_its_columns_swapped_does_not_pass_for_empty(folder):
+    lines = (folder / "depth.txt").read_text().splitlines()[1:]
+    (folder / "depth.txt").write_text("".join(" ".join(s.split()[::-1]) + "\n" for s in lines))
+    with pytest.raises(InputError, match=r"depth\.txt, line 1: 'depth/.* is not 'seconds file'"):
+        TumSource([folder], Settings())
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:-200], lambda data: data[:-8] + bytes(8)])

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shutil
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -28,12 +27,13 @@ def export(
 ) -> list[int]:
     """Write ``tum``, ``text``, ``dsec`` or ``rerun``, and return the ids of the episodes written.
 
-    One episode goes to ``output`` itself. Several become a folder each in it, or for Rerun a
-    recording each in the one file.
+    One episode goes to ``output`` itself. With several, that is a folder with a folder, or for
+    Rerun a file, for each.
     """
     write, output = _writer(to), Path(os.path.abspath(output))
-    _check_new(output, is_file=to == "rerun")
     chosen = _choose(Store(dataset), to, episodes)
+    is_file = to == "rerun" and len(chosen) == 1
+    _check_new(output, is_file)
     output.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=output.parent) as scratch:
         whole = Path(scratch, "whole")
@@ -42,17 +42,10 @@ def export(
             def report(fraction: float, done: int = done) -> None:
                 progress((done + fraction) / len(chosen))
 
-            if to != "rerun":
-                write(episode, whole / f"{episode.id:06d}" if len(chosen) > 1 else whole, report)
-            elif not done:
-                write(episode, whole, report)
-            else:
-                write(episode, part := Path(scratch, "part"), report)
-                # Rerun reads recordings that follow each other in a file.
-                with part.open("rb") as recording, whole.open("ab") as file:
-                    shutil.copyfileobj(recording, file)
+            name = f"{episode.id:06d}{'.rrd' if to == 'rerun' else ''}"
+            write(episode, whole / name if len(chosen) > 1 else whole, report)
         # Renaming would replace a file that has appeared meanwhile, but never a filled folder.
-        if to == "rerun":
+        if is_file:
             output.touch(exist_ok=False)
         whole.rename(output)
     return [episode.id for episode in chosen]

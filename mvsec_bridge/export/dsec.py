@@ -3,20 +3,17 @@
 import logging
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from mvsec_bridge.episodes.reader import Episode
 from mvsec_bridge.errors import DatasetError
 from mvsec_bridge.export.frames import Progress
+from mvsec_bridge.export.hdf5_file import create_hdf5
 from mvsec_bridge.geometry.view import View
 from mvsec_bridge.limits import MAX_DSEC_SECONDS
-from mvsec_bridge.samples import Array
 from mvsec_bridge.streams import SIDES
 
 log = logging.getLogger(__name__)
-
-_CHUNK_ROWS = 2**15
 
 
 def write_dsec(episode: Episode, folder: Path, progress: Progress) -> None:
@@ -34,15 +31,15 @@ def write_dsec(episode: Episode, folder: Path, progress: Progress) -> None:
                 f"The {side} events of episode {episode.id} span {span_us // 10**6} s, over the "
                 f"limit of {MAX_DSEC_SECONDS} s for DSEC's index. Export with --to text."
             )
-        with h5py.File(place / "events.h5", "x") as file:
-            file["t_offset"] = np.int64(offset_us)
+        with create_hdf5(place / "events.h5") as file:
+            file.put("t_offset", np.array(offset_us, np.int64))
             time_type = np.uint32 if span_us < 2**32 else np.int64
             types = {"t": time_type, "x": np.uint16, "y": np.uint16, "p": np.uint8}
-            columns = {name: _Column(file, f"events/{name}", kind) for name, kind in types.items()}
-            index = _Column(file, "ms_to_idx", np.uint64)
+            columns = {name: file.column(f"events/{name}", kind) for name, kind in types.items()}
+            index = file.column("ms_to_idx", np.uint64)
             for events in episode.iter_events(side):
                 t_us = events.t_ns // 1000
-                finer += np.count_nonzero(t_us * 1000 != events.t_ns)
+                finer += int(np.count_nonzero(t_us * 1000 != events.t_ns))
                 t_us -= offset_us
                 starts_us = np.arange(index.rows, t_us[-1] // 1000 + 1) * 1000
                 index.append(columns["t"].rows + t_us.searchsorted(starts_us))
@@ -54,6 +51,8 @@ def write_dsec(episode: Episode, folder: Path, progress: Progress) -> None:
                 progress(done / total)
             # DSEC's slicer looks up the millisecond after a window's end.
             index.append(np.array([columns["t"].rows]))
+            for column in (*columns.values(), index):
+                column.close()
         _write_map(episode, side, place / "rectify_map.h5")
     if finer:
         log.warning(
@@ -71,20 +70,5 @@ def _write_map(episode: Episode, side: str, path: Path) -> None:
             path.name,
         )
         return
-    with h5py.File(path, "x") as file:
-        file["rectify_map"] = View(camera, rectify=True).event_map
-
-
-class _Column:
-    """Packed with gzip, which needs no HDF5 plugin, unlike DSEC's own Blosc."""
-
-    def __init__(self, file: h5py.File, name: str, kind: type) -> None:
-        self.rows = 0
-        self._dataset = file.create_dataset(
-            name, (0,), kind, maxshape=(None,), chunks=(_CHUNK_ROWS,), shuffle=True, compression=1
-        )
-
-    def append(self, values: Array) -> None:
-        self._dataset.resize((self.rows + len(values),))
-        self._dataset[self.rows :] = values.astype(self._dataset.dtype, copy=False)
-        self.rows += len(values)
+    with create_hdf5(path) as file:
+        file.put("rectify_map", View(camera, rectify=True).event_map)

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from mvsec_bridge.episodes.arrays import numbers
 from mvsec_bridge.geometry.calibration import Calibration
 from mvsec_bridge.geometry.calibration_files import write_camchain
 from mvsec_bridge.samples import Array, Events, Imu, Series, Snapshot, Timed
@@ -117,11 +118,12 @@ def _spell(series: Series) -> tuple[bytes, int]:
         values = list(series.values.T)
         if isinstance(series, Imu) and series.extras is not None:
             values += list(series.extras.T)
-    digits = pc.ascii_lpad(pa.array(abs(series.t_ns)).cast(pa.string()), 10, "0")
+    digits = pc.ascii_lpad(numbers(abs(series.t_ns), pa.int64()).cast(pa.string()), 10, "0")
     seconds = pc.binary_replace_slice(digits, -9, -9, ".")
     if (negative := series.t_ns < 0).any():
         seconds = pc.if_else(negative, pc.binary_replace_slice(seconds, 0, 0, "-"), seconds)
-    table = pa.table([seconds, *values], names=[""] * (1 + len(values)))
+    columns = [seconds, *(numbers(v, pa.from_numpy_dtype(v.dtype)) for v in values)]
+    table = pa.Table.from_arrays(columns, names=[""] * len(columns))
     text = pa.BufferOutputStream()
     options = csv.WriteOptions(include_header=False, delimiter=" ", quoting_style="none")
     csv.write_csv(table, text, options)

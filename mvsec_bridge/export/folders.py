@@ -99,8 +99,9 @@ def _pixels(picture: Picture) -> Array:
 def _on_raw_grid(picture: Picture, view: View) -> Array:
     """Undo the rectification. What the view leaves out is black."""
     pixels = _pixels(picture)
-    if pixels.ndim == 3 and np.array_equal(pixels[..., :2], pixels[..., 1:]):
-        pixels = np.ascontiguousarray(pixels[..., 0])
+    if pixels.ndim == 3:
+        red, green, blue = cv2.split(pixels)
+        pixels = red if np.array_equal(red, green) and np.array_equal(red, blue) else pixels
     if not view.rectified:
         return pixels
     blending = cv2.INTER_NEAREST if picture.kind == "seg" else cv2.INTER_LINEAR

@@ -44,7 +44,8 @@ def pictures(episode: Episode, cameras: Collection[str], progress: Progress) -> 
                     content = rows[name][index].as_py()
                 else:
                     known = episode.views[camera].camera
-                    content = row_depth(rows, index, name, known and (known.height, known.width))
+                    shape = (known.height, known.width) if known else None
+                    content = row_depth(rows, index, name, shape)
                 if content is not None:
                     last_ns[name] = stamp_ns
                     yield Picture(kind, camera, stamp_ns, content)

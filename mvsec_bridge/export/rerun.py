@@ -1,6 +1,7 @@
 """An episode as a Rerun recording: every sensor in one scene, on one timeline."""
 
 import logging
+import os
 import uuid
 from collections.abc import Iterator
 from itertools import groupby, pairwise
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from mvsec_bridge.episodes.reader import Episode
-from mvsec_bridge.errors import MissingExtraError
+from mvsec_bridge.errors import DatasetError, MissingExtraError
 from mvsec_bridge.export.frames import Progress, pictures
 from mvsec_bridge.geometry.clouds import points_m
 from mvsec_bridge.samples import Array, Events
@@ -27,12 +28,15 @@ _RIG = "world/rig"
 _WINDOW_NS = 25_000_000
 _OFF_AND_ON_RGBA = np.array([0x0000FFFF, 0xFF0000FF], np.uint32)
 _FLUSH_BYTES = 16 * 2**20
+_FOOTER_END = b"RRF2FOOT\1\0\0\0"
+_CANNOT_WRITE = "Rerun could not write episode {}. Check the free space beside the output."
 _WORLD_AXES = ("X_UP", "X_DOWN", "Y_UP", "Y_DOWN", "Z_UP", "Z_DOWN")
 # Rerun puts a pixel's centre at 0.5, and OpenCV at 0.
 _CENTRE_PX = 0.5
 
 
 def write_rerun(episode: Episode, path: Path, progress: Progress) -> None:
+    path.parent.mkdir(exist_ok=True)
     recording = _Recording(episode, path)
     try:
         recording.add_rig()
@@ -40,9 +44,14 @@ def write_rerun(episode: Episode, path: Path, progress: Progress) -> None:
         recording.add_pictures(lambda done: progress(done / 2))
         recording.add_lidar()
         recording.add_events(lambda done: progress(0.5 + done / 2))
-        recording.stream.flush()
+        recording.flush()
     finally:
         recording.stream.disconnect()
+    # Disconnecting writes the footer, and tells nobody if that fails.
+    with path.open("rb") as file:
+        file.seek(-len(_FOOTER_END), os.SEEK_END)
+        if file.read() != _FOOTER_END:
+            raise DatasetError(_CANNOT_WRITE.format(episode.id))
 
 
 class _Recording:
@@ -124,6 +133,13 @@ class _Recording:
                 done += len(events)
                 progress(done / total)
 
+    def flush(self) -> None:
+        self._unflushed_bytes = 0
+        try:
+            self.stream.flush()
+        except RuntimeError as error:
+            raise DatasetError(_CANNOT_WRITE.format(self.episode.id)) from error
+
     def _fix(self, place: str, T_rig_sensor: Array) -> None:
         transform = rr.Transform3D(translation=T_rig_sensor[:3, 3], mat3x3=T_rig_sensor[:3, :3])
         self.stream.log(place, transform, static=True)
@@ -134,8 +150,7 @@ class _Recording:
         # Rerun would queue far more than this for its writer.
         self._unflushed_bytes += size_bytes
         if self._unflushed_bytes > _FLUSH_BYTES:
-            self.stream.flush()
-            self._unflushed_bytes = 0
+            self.flush()
 
 
 def _windows(chunks: Iterator[Events]) -> Iterator[tuple[int, Events]]:

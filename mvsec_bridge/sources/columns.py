@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from mvsec_bridge.episodes.arrays import to_numpy
 from mvsec_bridge.limits import MAX_SECONDS
 from mvsec_bridge.samples import Array
 from mvsec_bridge.text_tables import SEPARATORS
@@ -44,7 +45,7 @@ def parse_regular(block: bytes, count: int, integers: bool) -> Columns | None:
         t_ns = _fixed_point_ns(seconds) if len(seconds) else None
     except pa.ArrowInvalid:
         return None
-    return None if t_ns is None else Columns(t_ns, [column.to_numpy() for column in values])
+    return None if t_ns is None else Columns(t_ns, list(map(to_numpy, values)))
 
 
 def parse_any(block: bytes, count: int) -> tuple[Columns, Array, Array]:
@@ -57,14 +58,14 @@ def parse_any(block: bytes, count: int) -> tuple[Columns, Array, Array]:
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(block.translate(_PLAIN))]
     lines = pc.ascii_trim(pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers), " ")
     good = pc.match_substring_regex(lines, rf"^{_DECIMAL}( +{_NUMBER}){{{count}}}$")
-    rows = np.flatnonzero(good.to_numpy(zero_copy_only=False))
+    rows = np.flatnonzero(to_numpy(good))
     fields = pc.ascii_split_whitespace(lines.filter(good))
-    numbers = fields.flatten().cast(pa.float64()).to_numpy().reshape(-1, count + 1)
+    numbers = to_numpy(fields.flatten().cast(pa.float64())).reshape(-1, count + 1)
     in_range = abs(numbers[:, 0]) < MAX_SECONDS
     rows, numbers = rows[in_range], numbers[in_range]
     t_ns = _rounded_ns(pc.list_element(fields, 0).filter(in_range))
     t_ns[numbers[:, 0] < 0] *= -1
-    bad = pc.match_substring_regex(lines, "^[^#]").to_numpy(zero_copy_only=False, writable=True)
+    bad = to_numpy(pc.match_substring_regex(lines, "^[^#]"))
     bad[rows] = False
     return Columns(t_ns, list(numbers.T[1:])), rows, np.flatnonzero(bad)
 
@@ -78,8 +79,8 @@ def _fixed_point_ns(seconds: Any) -> Array | None:
         return None
     if (text[ends[1:] - (decimals + 1)] != ord(".")).any():
         return None
-    ticks = (
-        pc.binary_replace_slice(seconds, -decimals - 1, -decimals, "").cast(pa.int64()).to_numpy()
+    ticks = to_numpy(
+        pc.binary_replace_slice(seconds, -decimals - 1, -decimals, "").cast(pa.int64())
     )
     if max(-int(ticks.min()), int(ticks.max())) >= MAX_SECONDS * 10**decimals:
         return None
@@ -90,7 +91,7 @@ def _rounded_ns(seconds: Any) -> Array:
     """Return the magnitudes of decimals in nanoseconds, by cutting their digits at that place."""
     whole, fraction, exponent = pc.extract_regex(seconds, _PARTS).flatten()
     digits = pc.binary_join_element_wise(whole, fraction, "")
-    kept = pc.binary_length(whole).to_numpy() + _integers(exponent) + 9
+    kept = to_numpy(pc.binary_length(whole)) + _integers(exponent) + 9
     t_ns = np.zeros(len(kept), np.int64)
     for count in np.unique(kept[kept >= 0]).tolist():
         rows = np.flatnonzero(kept == count)
@@ -101,4 +102,4 @@ def _rounded_ns(seconds: Any) -> Array:
 
 
 def _integers(digits: Any) -> Array:
-    return pc.ascii_lpad(digits, 1, "0").cast(pa.int64()).to_numpy()
+    return to_numpy(pc.ascii_lpad(digits, 1, "0").cast(pa.int64()))

@@ -17,11 +17,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import IO, Any, Protocol
 
+from isal import igzip, isal_zlib
+
 from mvsec_bridge.errors import InputError
-from mvsec_bridge.limits import MAX_ARCHIVE_BYTES, MAX_ARCHIVE_MEMBERS
+from mvsec_bridge.limits import MAX_ARCHIVE_BYTES, MAX_ARCHIVE_MEMBERS, MAX_ARCHIVE_RATIO
 
 TAR_SUFFIXES = (".tgz", ".tar.gz", ".tar")
 _COPY_BYTES = 2**20
+_ANY_RATIO_BYTES = 2**30
 
 
 class OutsideError(InputError):
@@ -146,7 +149,7 @@ class _Archive:
             names = self._unpack(scratch)
         except (
             *(tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error),
-            *(EOFError, ValueError, RuntimeError),
+            *(isal_zlib.error, EOFError, ValueError, RuntimeError),
         ) as error:
             raise InputError(f"Cannot unpack {path}: {error!s:.200}. Download it again.") from error
         roots = {
@@ -176,7 +179,9 @@ class _Archive:
         return [self.path]
 
     def _unpack(self, scratch: IO[bytes]) -> list[str]:
-        room = min(MAX_ARCHIVE_BYTES, shutil.disk_usage(tempfile.gettempdir()).free)
+        # The ratio stops a small archive of many members long before it reaches the limit.
+        likely = max(self.path.stat().st_size * MAX_ARCHIVE_RATIO, _ANY_RATIO_BYTES)
+        room = min(MAX_ARCHIVE_BYTES, likely, shutil.disk_usage(tempfile.gettempdir()).free)
         entries = _zip_entries if self.path.suffix.lower() == ".zip" else _tar_entries
         names = []
         for count, (name, size, content) in enumerate(entries(self.path), 1):
@@ -228,7 +233,7 @@ class _ShortReads(io.BufferedReader):
 
 
 def _tar_entries(path: Path) -> _Entries:
-    opener: Any = io.FileIO if path.suffix.lower() == ".tar" else gzip.GzipFile
+    opener: Any = io.FileIO if path.suffix.lower() == ".tar" else igzip.IGzipFile
     with _ShortReads(opener(path)) as file, tarfile.open(fileobj=file, mode="r:") as archive:
         for info in archive:
             if info.size < 0:

@@ -25,7 +25,7 @@ _SERIES_ROWS = 2**13
 _MOST_COMPRESSION = 2000
 _POINT = np.dtype([(name, np.float32) for name in ("x", "y", "z", "intensity")])
 # For each kind: the shapes of a row, where 0 is any length; its kinds of number; and both in words.
-_FORMS = {
+_FORMS: dict[str, tuple[list[tuple[int, ...]], str, str]] = {
     "events": ([(4,)], "f", "N×4 float64: x, y, seconds, polarity"),
     "imu": ([(6,)], "f", "N×6 floats"),
     "pose": ([(4, 4)], "f", "N×4×4 floats"),
@@ -135,9 +135,7 @@ class Table:
 
     def _check_storage(self, dataset: h5py.Dataset) -> None:
         chunk = dataset.chunks or (1,)
-        row_size = math.prod(
-            map(max, zip(dataset.shape[1:], chunk[1:] or dataset.shape[1:], strict=True))
-        )
+        row_size = math.prod(map(max, dataset.shape[1:], chunk[1:] or dataset.shape[1:]))
         if dataset.is_virtual or dataset.external:
             problem = "lies in other files"
         elif chunk[0] * row_size * dataset.dtype.itemsize > MAX_MESSAGE_BYTES:

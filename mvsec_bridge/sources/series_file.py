@@ -18,7 +18,7 @@ from mvsec_bridge.sources.interleave import Window, run_ahead
 from mvsec_bridge.sources.layouts import columns_of
 from mvsec_bridge.sources.series import make_series
 from mvsec_bridge.streams import STREAMS
-from mvsec_bridge.text_tables import bad_line, data_lines, split_fields
+from mvsec_bridge.text_tables import bad_line, check_column_order, data_lines, split_fields
 
 _BLOCK_BYTES = 2 * 2**20
 _PROBE_BYTES = 2**16
@@ -98,6 +98,7 @@ class SeriesFile:
                 f"{self.member.label} does not begin with lines of '{self._columns}'. "
                 "Save it as UTF-8 text."
             )
+        check_column_order(self.member.label, lines[:titles], self._columns)
         return len(head) - len("\n".join(lines[titles:]))
 
     def _check(self, head: _Block) -> None:

@@ -11,7 +11,7 @@ from mvsec_bridge.sources.folders import holds
 from mvsec_bridge.sources.layouts import CALIB_COLUMNS, CALIB_FILE, TEXT_FILES
 from mvsec_bridge.sources.listed_files import ListedFiles
 from mvsec_bridge.sources.series_file import SeriesFile
-from mvsec_bridge.text_tables import bad_line, data_lines, split_fields
+from mvsec_bridge.text_tables import bad_line, check_column_order, data_lines, split_fields
 
 _DAVIS240 = (240, 180)
 
@@ -29,6 +29,7 @@ class TextSource(FolderSource):
             return None
         text, label = found
         number, line = next(data_lines(text.splitlines()), (1, ""))
+        check_column_order(label, text.splitlines()[: number - 1], CALIB_COLUMNS)
         try:
             values = [float(field) for field in split_fields(line)]
         except ValueError:

@@ -9,7 +9,7 @@ import logging
 import math
 import os
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import TypeVar
 
 from mvsec_bridge.errors import InputError
@@ -90,15 +90,34 @@ def _read_stamped(path: File) -> dict[float, str]:
 def _closest_first(
     first: list[Stamp], second: list[Stamp], offset: Stamp, limit: Stamp
 ) -> list[tuple[Stamp, Stamp]]:
-    """Pair two sorted lists of distinct stamps.
-
-    With both on one time line, the closest pair left is always two neighbours. So only neighbours
-    are candidates, and taking a pair makes at most two new ones.
-    """
+    """Pair two sorted lists of distinct stamps, by their order on one time line."""
     count = len(first)
     times = first + [stamp + offset for stamp in second]
+    line = sorted(range(len(times)), key=times.__getitem__)
+    # Neighbours that are closer to each other than to any third are a pair whatever the rest do.
+    # That settles nearly all of a real recording, without a heap.
+    gaps = [limit, *(times[right] - times[left] for left, right in pairwise(line)), limit]
+    pairs = [
+        (left, right) if left < right else (right, left)
+        for left, right, before, gap, after in zip(
+            line, line[1:], gaps, gaps[1:], gaps[2:], strict=False
+        )
+        if before > gap < after and gap < limit and (left < count) != (right < count)
+    ]
+    settled = set(chain.from_iterable(pairs))
+    pairs += _by_heap([index for index in line if index not in settled], times, count, limit)
+    return [(first[a], second[b - count]) for a, b in sorted(pairs)]
+
+
+def _by_heap(
+    line: list[int], times: list[Stamp], count: int, limit: Stamp
+) -> Iterator[tuple[int, int]]:
+    """Pair indexes of ``times``, of which those under ``count`` are the first list's.
+
+    The closest pair left is always two neighbours. So only neighbours are candidates, and taking
+    a pair makes at most two new ones.
+    """
     end = len(times)
-    line = sorted(range(end), key=times.__getitem__)
     before, after = [end] * (end + 1), [end] * (end + 1)
     candidates: list[tuple[Stamp, int, int]] = []
     free = [True] * end
@@ -121,14 +140,12 @@ def _closest_first(
 
     for left, right in pairwise(line):
         join(left, right)
-    pairs = []
     while candidates:
         distance, a, b = heapq.heappop(candidates)
         if free[a] and free[b]:
             a = earliest_as_close(a, b, distance)
             b = earliest_as_close(b, a, distance)
-            pairs.append((first[a], second[b - count]))
+            yield a, b
             for taken in (a, b):
                 free[taken] = False
                 join(before[taken], after[taken])
-    return sorted(pairs)

@@ -13,7 +13,7 @@ def command(
     dataset: Annotated[Path, typer.Argument(help="A dataset from convert or record.")],
     to: Annotated[str, typer.Option(help="The layout: tum, text, dsec or rerun.")],
     output: Annotated[
-        Path, typer.Option("--output", "-o", help="A new folder, or for rerun a new .rrd file.")
+        Path, typer.Option("--output", "-o", help="A new folder, or one episode's new .rrd file.")
     ],
     episode: Annotated[
         list[int] | None, typer.Option(help="An episode to export; may be repeated. [default: all]")

@@ -1,0 +1,139 @@
+"""HDF5, text and TUM inputs, the exports, and ``associate``."""
+
+import os
+import random
+import shutil
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from itertools import cycle
+from pathlib import Path
+
+from benchmarks.measure import CLI, REAL_DATA, Measure, Table, fresh, measure, recording
+from mvsec_bridge.sync.association import MAX_DIFFERENCE_S, associate
+
+EVENT_RATE = 2_000_000
+SECONDS = {"hdf5": 12, "text": 6}
+TUM_FRAMES = 600
+EXPORT_SECONDS = 20
+STAMPS = 5000
+
+_DESK = REAL_DATA / "tum" / "rgbd_dataset_freiburg1_desk"
+_DECODE = """
+import os, sys, cv2
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+with ThreadPoolExecutor(os.cpu_count()) as pool:
+    paths = map(str, sorted(Path(sys.argv[1]).glob("*/*.png")))
+    list(pool.map(lambda path: cv2.imread(path, cv2.IMREAD_UNCHANGED).shape, paths))
+"""
+
+Row = list[str]
+
+
+def run(work: Path) -> Table:
+    rows = [*_event_rows(work), *_tum_rows(work), *_export_rows(work), *_associate_rows()]
+    method = (
+        "Whole processes, but for `associate`, which is timed as a function on stamps at 30 Hz. "
+        "The last column compares with the same job on an input a tenth as long. HDF5 and text "
+        f"hold simulated events from two cameras, at {EVENT_RATE / 1e6:g} M events/s each. The "
+        "TUM sequence repeats nine real 640×480 pairs of freiburg1_desk. The exports read a "
+        f"simulated recording of {EXPORT_SECONDS} s with every sensor, at MVSEC's indoor rates."
+    )
+    columns = ["Job", "Seconds", "CPU seconds", "Peak MB", "Speed", "Ten times the length"]
+    return Table("Other files and exports", columns, rows, method)
+
+
+def _row(job: str, long: Measure, short: Measure | None, speed: str) -> Row:
+    growth = short and (
+        f"{long.wall_s / short.wall_s:.1f}x the time, "
+        f"{long.peak_mb / short.peak_mb:.2f}x the memory"
+    )
+    figures = f"{long.wall_s:.2f}", f"{long.cpu_s:.2f}", f"{long.peak_mb:.0f}"
+    return [job, *figures, speed, growth or ""]
+
+
+def _timed(work: Path, *arguments: object) -> Measure:
+    (folder := fresh(work)).mkdir()
+    result = measure([*CLI, *arguments, "-o", folder / "out"])
+    shutil.rmtree(folder)
+    return result
+
+
+def _event_rows(work: Path) -> Iterator[Row]:
+    for form, name in (("hdf5", "HDF5"), ("text", "text")):
+        options = {"format": form, "streams": "events", "event_rate": EVENT_RATE}
+        long, short = (
+            _timed(work, "convert", recording(work, seconds=seconds, **options).data)
+            for seconds in (SECONDS[form], SECONDS[form] / 10)
+        )
+        millions = 2 * SECONDS[form] * EVENT_RATE / 1e6
+        speed = f"{millions / long.wall_s:.1f} M events/s"
+        yield _row(f"`convert` {name}, {millions:g} M events", long, short, speed)
+
+
+def _tum_sequence(work: Path, frames: int) -> Path:
+    folder = work / f"freiburg1_{frames}"
+    if not (folder / "groundtruth.txt").exists():
+        for kind, delay_s in (("rgb", 0), ("depth", 0.012)):
+            (folder / kind).mkdir(parents=True, exist_ok=True)
+            stamps = [f"{1305031453 + n / 30 + delay_s:f}" for n in range(frames)]
+            for stamp, picture in zip(stamps, cycle(sorted((_DESK / kind).iterdir()))):
+                shutil.copyfile(picture, folder / kind / f"{stamp}.png")
+            (folder / f"{kind}.txt").write_text("".join(f"{s} {kind}/{s}.png\n" for s in stamps))
+        shutil.copyfile(_DESK / "groundtruth.txt", folder / "groundtruth.txt")
+        os.sync()
+    return folder
+
+
+def _tum_rows(work: Path) -> Iterator[Row]:
+    if not _DESK.is_dir():
+        print(f"TUM is left out, for lack of {_DESK}. Set MVSEC_BRIDGE_TEST_DATA.", file=sys.stderr)
+        return
+    folders = [_tum_sequence(work, frames) for frames in (TUM_FRAMES, TUM_FRAMES // 10)]
+    decoding = measure([sys.executable, "-c", _DECODE, folders[0]])
+    long, short = (_timed(work, "convert", folder) for folder in folders)
+    yield _row(f"A thread pool that only decodes {2 * TUM_FRAMES} PNGs", decoding, None, "")
+    speed = f"{long.wall_s / decoding.wall_s:.2f}x the time of decoding"
+    yield _row(f"`convert` TUM, {TUM_FRAMES} frames", long, short, speed)
+
+
+def _export_rows(work: Path) -> Iterator[Row]:
+    datasets = [fresh(work), fresh(work)]
+    for dataset, seconds in zip(datasets, (EXPORT_SECONDS, EXPORT_SECONDS // 10), strict=True):
+        measure([*CLI, "convert", *recording(work, seconds=seconds).inputs, "-o", dataset])
+    for to in ("tum", "text", "dsec", "rerun"):
+        long, short = (_timed(work, "export", dataset, "--to", to) for dataset in datasets)
+        speed = f"{EXPORT_SECONDS / long.wall_s:.1f}x real time"
+        yield _row(f"`export --to {to}`", long, short, speed)
+
+
+def _all_pairs(
+    first: Sequence[float], second: Sequence[float], offset: float, limit: float
+) -> list[tuple[float, float]]:
+    near = [(d, a, b) for a in first for b in second if (d := abs(a - (b + offset))) < limit]
+    partners: dict[float, float] = {}
+    taken = set()
+    for _, a, b in sorted(near):
+        if a not in partners and b not in taken:
+            partners[a] = b
+            taken.add(b)
+    return sorted(partners.items())
+
+
+def _associate_rows() -> Iterator[Row]:
+    jitter = random.Random(0).uniform
+    sides = [[1305031453 + n / 30 + jitter(0, 0.015) for n in range(STAMPS)] for _ in range(2)]
+
+    def timed(pair: Callable[..., object]) -> tuple[object, float, float]:
+        wall_s, cpu_s = time.perf_counter(), time.process_time()
+        pairs = pair(*sides, 0.0, MAX_DIFFERENCE_S)
+        return pairs, time.perf_counter() - wall_s, time.process_time() - cpu_s
+
+    expected, *slow = timed(_all_pairs)
+    pairs, *fast = timed(associate)
+    if pairs != expected:
+        raise RuntimeError("associate differs from trying all pairs.")
+    yield [f"Trying all pairs of {STAMPS} stamps a side", *(f"{s:.3f}" for s in slow), "", "", ""]
+    speed = f"{slow[0] / fast[0]:.0f}x as fast"
+    yield ["`associate`, the same stamps", *(f"{s:.3f}" for s in fast), "", speed, ""]

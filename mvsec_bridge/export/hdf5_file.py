@@ -1,0 +1,84 @@
+"""An HDF5 file that is written column by column, and that fails cleanly on a full disk."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import h5py
+import numpy as np
+from isal import isal_zlib
+
+from mvsec_bridge.samples import Array
+
+_CHUNK_ROWS = 2**15
+_INDEX_BYTES = 2**16
+"""More than HDF5's own structures grow by in one step."""
+
+
+class Hdf5File:
+    """HDF5 crashes the process after a failed write, so each write's room is claimed beforehand."""
+
+    def __init__(self, path: Path, file: h5py.File) -> None:
+        self._path, self._file = path, file
+
+    def put(self, name: str, values: Array) -> None:
+        self.claim(values.nbytes)
+        self._file[name] = values
+
+    def column(self, name: str, kind: type) -> "Column":
+        """Packed with gzip, which needs no HDF5 plugin, unlike DSEC's own Blosc."""
+        dataset = self._file.create_dataset(
+            name, (0,), kind, maxshape=(None,), chunks=(_CHUNK_ROWS,), shuffle=True, compression=1
+        )
+        return Column(self, dataset)
+
+    def claim(self, size_bytes: int) -> None:
+        _fill(self._path, self._file.id.get_filesize() + size_bytes + _INDEX_BYTES)
+
+
+class Column:
+    """Chunks are packed here, several times as fast as HDF5's own filters would."""
+
+    def __init__(self, file: Hdf5File, dataset: h5py.Dataset) -> None:
+        self.rows = 0
+        self._file, self._dataset = file, dataset
+        self._chunk = np.zeros(_CHUNK_ROWS, dataset.dtype)
+
+    def append(self, values: Array) -> None:
+        while len(values):
+            filled = self.rows % _CHUNK_ROWS
+            part, values = np.split(values, [_CHUNK_ROWS - filled])
+            self._chunk[filled : filled + len(part)] = part
+            self.rows += len(part)
+            if self.rows % _CHUNK_ROWS == 0:
+                self._write_chunk()
+
+    def close(self) -> None:
+        if self.rows % _CHUNK_ROWS:
+            self._write_chunk()
+
+    def _write_chunk(self) -> None:
+        shuffled = self._chunk.view(np.uint8).reshape(_CHUNK_ROWS, -1).T.tobytes()
+        packed = isal_zlib.compress(shuffled, 1)
+        self._file.claim(len(packed))
+        self._dataset.resize((self.rows,))
+        start = (self.rows - 1) // _CHUNK_ROWS * _CHUNK_ROWS
+        self._dataset.id.write_direct_chunk((start,), packed)
+
+
+@contextmanager
+def create_hdf5(path: Path) -> Iterator[Hdf5File]:
+    # HDF5 writes its first bytes as it creates the file, so see beforehand that there is room.
+    _fill(path, _INDEX_BYTES)
+    with h5py.File(path, "w") as file:
+        (hdf5 := Hdf5File(path, file)).claim(0)
+        yield hdf5
+        file.flush()
+        size_bytes = file.id.get_filesize()
+    os.truncate(path, size_bytes)
+
+
+def _fill(path: Path, size_bytes: int) -> None:
+    with path.open("ab") as file:
+        file.write(bytes(max(size_bytes - file.tell(), 0)))
