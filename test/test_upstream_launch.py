@@ -240,3 +240,21 @@ def test_what_the_default_flags_lose_is_counted(rig):
     missed = len(sim.truth.stamps("imu_left")) - imu["written"]
     assert missed == sum(imu["dropped"].values()) > 0
     assert f"{imu['dropped']['missed_at_start']:,} missed at start" in summary
+
+
+@upstream("colcon_ros", "ros2run")
+def test_colcon_builds_a_package_that_works_away_from_its_source(rig):
+    sim, source = light(), rig.folder / "src"
+    for folder in ("mvsec_bridge", "launch", "config", "resource", "scripts"):
+        shutil.copytree(ROOT / folder, source / folder)
+    for file in ("package.xml", "setup.py", "setup.cfg", "README.md"):
+        shutil.copy(ROOT / file, source)
+    rig.python("-m", "colcon", "build").finish()
+    shutil.rmtree(source)
+    script = """set -e; source install/setup.bash; PATH=$0:$PATH ROS_LOG_DIR=log
+        python3 -c 'import mvsec_bridge; print(mvsec_bridge.__file__)'
+        ros2 launch mvsec_bridge mvsec.launch.py output:=recorded bag:=$1 rate:=0 tf:=false
+        ros2 run mvsec_bridge mvsec-bridge verify recorded"""
+    output = rig.start("bash", "-c", script, Path(sys.executable).parent, bags(sim)).finish()
+    assert output.startswith(str(rig.folder / "install"))
+    assert_same_rows(rig.dataset, converted(*sim.inputs), skip=["dataset"])

@@ -37,7 +37,7 @@ def test_the_stock_synchroniser_takes_the_first_fit_and_counts_an_anchor_without
 
 @upstream("message_filters")
 def test_the_stock_synchroniser_keeps_only_whole_sets_and_counts_the_rest(rig):
-    sim = simulated(seconds=1)
+    sim = simulated()
     arguments = ["--calibration", sim.camchain, "--sync", "message_filters", "--slop", "0.014"]
     arguments += ["--topics", "image_vi_left=none,image_vi_right=none", "--no-keep-raw"]
     rig.record_playback(sim.inputs, *arguments, play=["--rate", "0", "--repeat", "2"])
