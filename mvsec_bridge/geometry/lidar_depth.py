@@ -112,7 +112,12 @@ class LidarDepth:
 
         Each is de-skewed into a frame of its own, as float32 is too coarse for a world in UTM.
         """
-        poses = track.at(np.concatenate([[stamp_ns], *(scan.knots_ns for scan in scans)]))
+        times_ns = np.concatenate([[stamp_ns], *(scan.knots_ns for scan in scans)])
+        poses = track.at(times_ns)
+        # A tracker that was lost often resumes in a shifted world, so no sweep crosses a gap.
+        resumed_ns = track.t_ns[1:][np.diff(track.t_ns) > track.max_gap_ns]
+        stretches = np.searchsorted(resumed_ns, times_ns, side="right")
+        poses[stretches != stretches[0]] = np.nan
         T_world_left, T_world_knots = poses[0], poses[1:].reshape(-1, KNOTS, 4, 4)
         known = np.isfinite(T_world_knots[..., 0, 0]) & np.isfinite(T_world_left[0, 0])
         used = np.flatnonzero(known.sum(axis=1) > 1)

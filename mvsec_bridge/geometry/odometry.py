@@ -4,6 +4,7 @@ KISS-ICP matches points to points, so on a 16-beam lidar it lays ring upon ring 
 the roll and pitch. It finds the rough pose from afar, and distances to planes then settle it.
 """
 
+import logging
 from collections import deque
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -16,8 +17,12 @@ from mvsec_bridge.errors import MissingExtraError
 from mvsec_bridge.geometry.clouds import spin_period_ns, timed_points
 from mvsec_bridge.geometry.plane_map import PlaneMap, on_level_surface
 from mvsec_bridge.samples import Array, Cloud, Poses
+from mvsec_bridge.settings import ns_to_seconds
 from mvsec_bridge.sync.poses import from_matrices
 
+log = logging.getLogger(__name__)
+
+_LONGEST_GAP_NS = 400_000_000
 _FEWEST_POINTS = 100
 _MOST_POINTS = 5000
 _RANGE_IN_VOXELS = 10
@@ -61,6 +66,8 @@ class LidarOdometry:
         self._stamps_ns: deque[int] = deque(maxlen=9)
         self._first: Cloud | None = None
         self._tracker: _Tracker | None = None
+        self._T_world_start = T_left_lidar
+        self._tracked_ns = 0
 
     def add(self, cloud: Cloud) -> Poses:
         """Return the raw left camera's pose at the sweep's last point.
@@ -73,15 +80,29 @@ class LidarOdometry:
         self._stamps_ns.append(cloud.stamp_ns)
         if (turn := self._turn(cloud)) is None:
             return no_pose
-        if self._tracker is None and self._first is None:
-            self._first, T_start_lidar = cloud, np.eye(4)
-        else:
-            if self._tracker is None:
-                self._tracker = self._start(turn)
-            T_start_lidar = self._tracker.follow(turn)
-        T_world_left = self._T_left_lidar @ T_start_lidar @ np.linalg.inv(self._T_left_lidar)
+        T_world_lidar = self._T_world_start
+        if self._first is not None:
+            self._tracker = self._tracker or self._start(self._first, turn)
+            T_world_lidar = T_world_lidar @ self._tracker.follow(turn)
+        if self._first is None or self._follows_gap(cloud):
+            self._first, self._tracker, self._T_world_start = cloud, None, T_world_lidar
+        self._tracked_ns = cloud.stamp_ns
+        T_world_left = T_world_lidar @ np.linalg.inv(self._T_left_lidar)
         t_ns = np.array([turn.middle_ns + round(turn.times_s.max() * 1e9)])
         return Poses(t_ns, from_matrices(T_world_left[None]), "odom")
+
+    def _follows_gap(self, cloud: Cloud) -> bool:
+        """Across a gap the match may be wrong, and a map that held both sides would never heal."""
+        gap_ns = cloud.stamp_ns - self._tracked_ns
+        if gap_ns <= max(_LONGEST_GAP_NS, 2 * np.median(np.diff(self._stamps_ns))):
+            return False
+        log.warning(
+            "The lidar gave no usable sweep for %.2f s, until %s s. Lidar odometry begins a new "
+            "map there, so later poses may be offset from earlier ones.",
+            gap_ns / 1e9,
+            ns_to_seconds(cloud.stamp_ns),
+        )
+        return True
 
     def _turn(self, cloud: Cloud) -> _Turn | None:
         points_m, offsets_s = timed_points(cloud, spin_period_ns(np.array(self._stamps_ns)))
@@ -95,10 +116,9 @@ class LidarOdometry:
         level = on_level_surface(points_m)[some]
         return _Turn(points_m[some].astype(float), times_s, level, cloud.stamp_ns + middle_ns)
 
-    def _start(self, second: _Turn) -> "_Tracker":
+    def _start(self, first_cloud: Cloud, second: _Turn) -> "_Tracker":
         """The first sweep cannot be de-skewed until the second has told the speed."""
-        assert self._first is not None
-        first = self._turn(self._first)
+        first = self._turn(first_cloud)
         assert first is not None
         twist = np.zeros(6)
         for _ in range(3):
