@@ -26,6 +26,7 @@ from benchmarks.live_run import (
 )
 from benchmarks.measure import CLI, Table, fresh, measure, recording
 from benchmarks.repeater import schedule
+from mvsec_bridge.episodes.schema import STREAM_COLUMNS
 from mvsec_bridge.nodes.outputs import OUTPUT_TYPES
 from mvsec_bridge.nodes.process import ros_node
 
@@ -163,8 +164,8 @@ def _lost_to_sigkill_s(work: Path, after_s: float) -> float:
 def have_same_rows(first: Path, second: Path) -> bool:
     for name in ("frames", "events_left", "events_right", "imu", "poses"):
         tables = [pq.read_table(dataset / name) for dataset in (first, second)]
-        # Sensors that share a table are stored in their order of arrival.
-        if key := {"imu": "sensor", "poses": "source"}.get(name):
+        # Streams that share a table are stored as they arrive.
+        if key := STREAM_COLUMNS.get(name):
             tables = [
                 table.sort_by([(key, "ascending"), ("t_ns", "ascending")]) for table in tables
             ]

@@ -15,14 +15,15 @@ from mvsec_bridge.wire import encode
 
 EVENTS = "dvs_msgs/msg/EventArray"
 IMAGE = "sensor_msgs/msg/Image"
+LEFT = "/davis/left/events"
 START_NS = 1_700_000_000 * 10**9
 PACKET_NS = 10_000_000
 PACKET_EVENTS = 10
 
 
-def light():
-    """Three seconds with little to store: events, images and poses."""
-    return simulated(seconds=3, event_rate=50_000, streams="events,image_left,poses")
+def light(seconds=3):
+    """A recording with little to store: events, images and poses."""
+    return simulated(seconds=seconds, event_rate=50_000, streams="events,image_left,poses")
 
 
 @cache

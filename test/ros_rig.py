@@ -15,6 +15,8 @@ import pytest
 import rows
 from rows import assert_equal_tables, manifests
 
+from mvsec_bridge.episodes.schema import STREAM_COLUMNS
+from mvsec_bridge.episodes.verify import verify
 from mvsec_bridge.nodes import message_packages
 from mvsec_bridge.nodes.environment import private_domain, profile_environment
 
@@ -39,6 +41,12 @@ def wait_until(condition, what, step=lambda: time.sleep(0.02)):
         assert time.monotonic() < deadline, f"timed out waiting for {what()}"
         step()
     return result
+
+
+def assert_within(seconds, since):
+    """Check a promised delay. It stretches by as much as other work crowds the cores."""
+    crowding = max(1, os.getloadavg()[0] / len(os.sched_getaffinity(0)))
+    assert time.monotonic() - since < seconds * crowding
 
 
 class Process:
@@ -248,7 +256,8 @@ def assert_same_rows(dataset, reference, episode=0, skip=()):
         if theirs is None:
             continue
         assert ours.num_rows == theirs.num_rows, name
-        if key := {"imu": "sensor", "poses": "source"}.get(name):
+        # Streams that share a table are stored as they arrive.
+        if key := STREAM_COLUMNS.get(name):
             order = [(key, "ascending"), ("t_ns", "ascending")]
             ours, theirs = ours.sort_by(order), theirs.sort_by(order)
         assert_equal_tables(ours, theirs, but={"episode_id", *skip})
@@ -258,8 +267,6 @@ def assert_same_rows(dataset, reference, episode=0, skip=()):
 
 def assert_accounted(dataset):
     """Check that received = written + dropped, and that ``verify`` finds nothing."""
-    from mvsec_bridge.episodes.verify import verify
-
     assert verify(dataset) == []
     for manifest in manifests(dataset):
         for stream, counts in manifest["streams"].items():

@@ -2,11 +2,12 @@
 
 import resource
 import signal
+import time
 
 import numpy as np
 import pytest
 from ros_data import EVENTS, PACKET_EVENTS, converted, light, packet
-from ros_rig import assert_accounted, assert_same_rows, manifests, rig_fixture, table  # noqa: F401
+from ros_rig import assert_accounted, assert_same_rows, assert_within, manifests, rig_fixture, table  # noqa: F401
 from running import cli
 
 
@@ -30,7 +31,9 @@ def test_repeated_signals_in_mid_recording_leave_whole_shards_and_status_0(rig, 
         recorder.send(number)
         return recorder.popen.poll() is not None
 
+    asked_at = time.monotonic()
     rig.spin_until(has_ended, "the recorder to end")
+    assert_within(5, since=asked_at)
     assert "Nothing was lost." in recorder.finish()
     assert [manifest["state"] for manifest in manifests(rig.dataset)] == ["finished"]
     assert_prefix(rig.dataset, sim)
@@ -38,19 +41,31 @@ def test_repeated_signals_in_mid_recording_leave_whole_shards_and_status_0(rig, 
     player.interrupt()
 
 
-def test_after_sigkill_the_next_start_recovers_an_exact_prefix_and_adds_no_duplicates(rig):
-    sim = light()
+def kill_in_mid_recording(rig, sim):
+    """Kill the recorder after over 3 s of a recording. Return how many left events it had."""
     recorder = rig.record("--calibration", sim.camchain)
-    player = rig.play(*sim.inputs, "--rate", "0.2", "--wait-for", "recorder")
-
-    def written():
-        counts = [m["streams"].get("events_left", {}) for m in manifests(rig.dataset)]
-        return counts and counts[0].get("written", 0) > 5000
-
-    rig.spin_until(written, "a checkpoint")
+    status = rig.diagnostics()
+    player = rig.play(*sim.inputs, "--wait-for", "recorder")
+    least = 3.5 * sim.truth.options.event_rate
+    taken = status("events_left", lambda values: int(values.get("events", 0)) > least)["events"]
     recorder.send(signal.SIGKILL)
     recorder.finish(-signal.SIGKILL)
     player.interrupt()
+    return int(taken)
+
+
+def test_after_sigkill_recover_saves_an_exact_prefix_that_lacks_at_most_3_s(rig):
+    sim = light(seconds=10)
+    taken = kill_in_mid_recording(rig, sim)
+    assert cli("recover", rig.dataset).returncode == 0
+    assert assert_prefix(rig.dataset, sim) >= taken - 3 * sim.truth.options.event_rate
+    assert table(rig.dataset, "frames").num_rows
+    assert_accounted(rig.dataset)
+
+
+def test_after_sigkill_the_next_start_recovers_and_adds_no_duplicates(rig):
+    sim = light(seconds=10)
+    kill_in_mid_recording(rig, sim)
     rig.move_to_a_new_domain()
     assert "Recovered episode 0" in rig.record_playback(sim.inputs, "--calibration", sim.camchain)
     assert [manifest["state"] for manifest in manifests(rig.dataset)] == ["recovered", "finished"]
@@ -60,7 +75,7 @@ def test_after_sigkill_the_next_start_recovers_an_exact_prefix_and_adds_no_dupli
 
 
 def stalled_disk(seconds):
-    """Return a prelude that makes the second fsync of the recorder's writing threads take this long."""
+    """Return a prelude that makes the writing threads' second fsync take this long."""
     return f"""
 import itertools, os, threading, time
 calls, fsync = itertools.count(), os.fsync

@@ -6,10 +6,8 @@ import time
 
 import numpy as np
 import pytest
-from ros_data import EVENTS, IMAGE, PACKET_EVENTS, PACKET_NS, START_NS, light, packet, picture
-from ros_rig import assert_accounted, manifests, message_class, rig_fixture, table  # noqa: F401
-
-LEFT = "/davis/left/events"
+from ros_data import EVENTS, IMAGE, LEFT, PACKET_EVENTS, PACKET_NS, START_NS, light, packet, picture
+from ros_rig import assert_accounted, assert_within, manifests, message_class, rig_fixture, table  # noqa: F401
 
 
 def best_effort():
@@ -52,11 +50,14 @@ def test_a_best_effort_driver_under_any_name_is_recorded_and_its_early_losses_co
 
 
 def test_a_misspelt_topic_is_named_with_those_that_exist_and_the_rest_is_recorded(rig):
-    recorder = rig.record("--topics", "events_right=/davis/rihgt/events")
-    status = rig.diagnostics()
     rig.node.create_publisher(message_class(EVENTS), "/davis/right/events", 10)
+    recorder = rig.record("--topics", "events_right=/davis/rihgt/events")
+    ready_at = time.monotonic()
+    status = rig.diagnostics()
     send(rig.publisher(LEFT, EVENTS), range(20))
-    line = recorder.wait_for(r"No messages on .*/davis/rihgt/events.*/davis/right/events.*")[0]
+    line = recorder.wait_for(r"No messages on .*/davis/rihgt/events.*")[0]
+    assert_within(5, since=ready_at)
+    assert re.search("Topics with a publisher: .*/davis/right/events", line)
     assert "dvs_msgs" in line
     assert status("events_right", lambda values: values["level"] == 1)["received"] == "0"
     recorder.interrupt()
@@ -124,7 +125,8 @@ def test_a_stream_on_another_clock_is_named_with_its_offset(rig):
     left, right = (rig.publisher(f"/davis/{side}/image_raw", IMAGE) for side in ("left", "right"))
     began_ns = time.monotonic_ns()
     while "time_offsets" not in recorder.output:
-        assert (elapsed_ns := time.monotonic_ns() - began_ns) < 100e9, recorder.output
+        elapsed_ns = time.monotonic_ns() - began_ns
+        assert elapsed_ns < 100e9, recorder.output
         left.publish(picture(START_NS + elapsed_ns))
         right.publish(picture(START_NS + elapsed_ns + 5 * 10**9))
         time.sleep(0.05)
@@ -133,20 +135,18 @@ def test_a_stream_on_another_clock_is_named_with_its_offset(rig):
 
 
 def test_what_the_middleware_overwrites_is_counted_exactly(rig):
-    recorder = rig.record()
+    recorder = rig.record(prelude="from mvsec_bridge.nodes import intake; intake._DEPTH = 50")
     status = rig.diagnostics()
-    driver = rig.publisher(LEFT, EVENTS, qos=5)
+    driver = rig.publisher(LEFT, EVENTS)
     send(driver, [0])
-    status("events_left", has_events(1))
+    status("events_left", lambda values: values["received"] == "1")
     recorder.send(signal.SIGSTOP)
-    send(driver, range(1, 12_000))
+    send(driver, range(1, 400))
     recorder.send(signal.SIGCONT)
-    status("events_left", lambda values: int(values["received"]) + int(values["drops"]) == 12_000)
+    status("events_left", lambda values: int(values["received"]) + int(values["drops"]) == 400)
     recorder.interrupt()
-    streams = [manifest["streams"]["events_left"] for manifest in manifests(rig.dataset)]
-    lost = sum(counts["lost"].get("middleware", 0) for counts in streams)
-    assert lost > 0
-    assert sum(counts["written"] for counts in streams) == (12_000 - lost) * PACKET_EVENTS
+    lost = manifests(rig.dataset)[0]["streams"]["events_left"]["lost"]["middleware"]
+    assert lost == 400 - len(packets_in(rig.dataset)) > 0
 
 
 def test_a_large_best_effort_message_arrives(rig):

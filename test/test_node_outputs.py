@@ -98,7 +98,7 @@ from sensor_msgs.msg import Image
 rclpy.init()
 node = rclpy.create_node("slow")
 for name in ("left/image_rect", "left/blended_image_rect", "right/blended_image_rect"):
-    node.create_subscription(Image, f"/mvsec_bridge/{name}", lambda _: print("heard", flush=True), 1)
+    node.create_subscription(Image, f"/mvsec_bridge/{name}", lambda _: print("got", flush=True), 1)
 try:
     rclpy.spin(node)
 except BaseException:
@@ -111,7 +111,7 @@ def test_a_subscriber_that_hangs_does_not_hold_up_the_recording(rig):
     subscriber = rig.python("-c", SUBSCRIBER)
     recorder = rig.record("--calibration", sim.camchain)
     player = rig.play(*sim.inputs, "--wait-for", "recorder", "--repeat", "2")
-    subscriber.wait_for("heard")
+    subscriber.wait_for("got")
     subscriber.send(signal.SIGSTOP)
     player.finish()
     assert "Nothing was lost." in recorder.interrupt()

@@ -6,7 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from ros_data import EVENTS, converted, light
+from ros_data import EVENTS, LEFT, converted, light
 from ros_rig import assert_accounted, assert_same_rows, manifests, rig_fixture, table  # noqa: F401
 from simulated import simulated
 
@@ -52,19 +52,35 @@ def test_calibration_comes_from_camera_info(rig):
 
 
 @pytest.mark.parametrize("sim_time", [False, True])
-def test_a_bag_played_twice_gives_two_equal_episodes(rig, sim_time):
-    sim = light()
+def test_ten_seconds_played_twice_give_two_equal_episodes(rig, sim_time):
+    sim = light(seconds=10)
     record = ["--ros-args", "-p", "use_sim_time:=true"] if sim_time else []
     play = ["--repeat", "2", "--rate", "0", *(["--clock"] if sim_time else [])]
+    clock = rig.listen("/clock", "rosgraph_msgs/msg/Clock")
     rig.record_playback(sim.inputs, "--calibration", sim.camchain, *record, play=play)
+    if sim_time:
+        rig.spin_until(lambda: len(clock) > 100, "the clock")
+        assert 0 <= clock[100].clock.sec - sim.truth.start_ns // 10**9 <= 10
     assert len(manifests(rig.dataset)) == 2
     for episode in (0, 1):
         assert_same_rows(rig.dataset, converted(*sim.inputs), episode)
 
 
+def test_a_best_effort_player_loops_until_ctrl_c(rig):
+    sim = light()
+    recorder = rig.record("--calibration", sim.camchain)
+    player = rig.play(*sim.inputs, "--loop", "--best-effort", "--rate", "3")
+    offers = rig.spin_until(lambda: rig.node.get_publishers_info_by_topic(LEFT), "the player")
+    assert offers[0].qos_profile.reliability.name == "BEST_EFFORT"
+    rig.spin_until(lambda: len(manifests(rig.dataset)) > 1, "a second pass")
+    assert "Played" in player.interrupt()
+    recorder.interrupt()
+    assert_accounted(rig.dataset)
+
+
 def test_a_recorder_that_is_stopped_holds_the_player_back(rig):
     sim = light()
-    heard = rig.listen("/davis/left/events", EVENTS, raw=True)
+    heard = rig.listen(LEFT, EVENTS, raw=True)
     recorder = rig.record("--calibration", sim.camchain)
     player = rig.play(*sim.inputs, "--wait-for", "recorder")
     rig.spin_until(lambda: len(heard) > 5, "the first events")

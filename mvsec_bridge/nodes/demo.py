@@ -10,6 +10,8 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+from rich.console import Console
+from rich.text import Text
 
 from mvsec_bridge.bags import open_bags
 from mvsec_bridge.conversion.convert import convert
@@ -17,11 +19,14 @@ from mvsec_bridge.episodes.reader import Episode, Store, row_depth
 from mvsec_bridge.episodes.summary import summarise
 from mvsec_bridge.episodes.verify import verify
 from mvsec_bridge.errors import BridgeError, DatasetError
-from mvsec_bridge.geometry.drawing import colour_depth, draw_events
+from mvsec_bridge.geometry.drawing import colour_depth
 from mvsec_bridge.nodes import message_packages
 from mvsec_bridge.nodes.environment import private_domain, require_ros
+from mvsec_bridge.report import write_report
+from mvsec_bridge.report.page import ANSWERS
+from mvsec_bridge.report.pictures import events_over
+from mvsec_bridge.samples import Array
 from mvsec_bridge.simulator import simulate
-from mvsec_bridge.sync.match import NEAR_NS
 
 _POLL_S = 0.1
 _TIMEOUT_S = 300.0
@@ -49,9 +54,16 @@ def run_demo(folder: Path, offline: bool, seconds: float) -> None:
     if problems := verify(dataset):
         raise DatasetError(f"{problems[0]} Remove {dataset} and run the demo again.")
     print(f"Verified: {dataset}")
-    picture = folder / "events_over_depth.png"
-    picture.write_bytes(_picture_png(Store(dataset).episodes[-1]))
-    print(f"Picture: {picture}", flush=True)
+    episode = Store(dataset).episodes[-1]
+    rgb = _events_over_depth(episode)
+    if (console := Console()).color_system and console.encoding == "utf-8":
+        console.print(_half_blocks(rgb, console.width))
+    picture, report = folder / "events_over_depth.png", folder / "report.html"
+    enlarged = rgb.repeat(_PICTURE_SCALE, 0).repeat(_PICTURE_SCALE, 1)
+    picture.write_bytes(cv2.imencode(".png", enlarged[..., ::-1])[1].tobytes())
+    print(f"Events over depth, left and right: {picture}", flush=True)
+    verdict = write_report(dataset, report, [episode.manifest.episode_id])
+    print(f"Can I use this recording? {ANSWERS[verdict]}.\nReport: {report}")
 
 
 def _obstacle(bags: Sequence[Path]) -> str | None:
@@ -95,7 +107,7 @@ def _record_playback(
             process.wait()
 
 
-def _picture_png(episode: Episode) -> bytes:
+def _events_over_depth(episode: Episode) -> Array:
     """Draw the middle frame's events over its depth, for both cameras, as the dataset has them."""
     middle = episode.num_frames // 2
     row = episode.frame_rows(middle, middle + 1)
@@ -104,10 +116,19 @@ def _picture_png(episode: Episode) -> bytes:
     for side, column in {"left": "depth", "right": "depth_right"}.items():
         depth_m = row_depth(row, 0, column)
         if depth_m is not None:
-            events = episode.events(side, stamp_ns - NEAR_NS, stamp_ns + NEAR_NS)
-            x, y = episode.views[side].event_xy(events.x, events.y)
-            halves.append(draw_events(colour_depth(depth_m), x, y, events.p))
+            halves.append(events_over(episode, side, stamp_ns, colour_depth(depth_m))[0])
     if not halves:
         raise DatasetError("The demo's bags hold no depth. Give a new folder with -o.")
-    picture = np.hstack(halves).repeat(_PICTURE_SCALE, 0).repeat(_PICTURE_SCALE, 1)
-    return cv2.imencode(".png", picture[..., ::-1])[1].tobytes()
+    return np.hstack(halves)
+
+
+def _half_blocks(rgb: Array, columns: int) -> Text:
+    """Draw a picture for a terminal, with two pixels in each character."""
+    lines = max(round(rgb.shape[0] * columns / rgb.shape[1] / 2), 1)
+    small = cv2.resize(rgb, (columns, 2 * lines), interpolation=cv2.INTER_AREA)
+    text = Text(end="")
+    for upper, lower in zip(small[::2], small[1::2], strict=True):
+        for top, bottom in zip(upper, lower, strict=True):
+            text.append("▀", f"#{bytes(top).hex()} on #{bytes(bottom).hex()}")
+        text.append("\n")
+    return text

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 _PERIOD_S = 1.0
 _SILENT_S = 3.0
 _LISTED = 40
+_DAVIS = "/davis/"
 
 
 class Health(QuietSink):
@@ -73,8 +74,10 @@ class Health(QuietSink):
         if (elapsed_s := now - self._updated_at) < _PERIOD_S:
             return
         self._updated_at = now
-        # Mapped topics and the left events are missed even if nobody advertises them.
-        expected = {"events_left": STREAMS["events_left"].topics[0]} | dict(self._settings.topics)
+        # Mapped topics are missed even if nobody advertises them. So are a DAVIS's events.
+        expected = dict(self._settings.topics)
+        if (expected.get("image_left") or topics.get("image_left", _DAVIS)).startswith(_DAVIS):
+            expected.setdefault("events_left", STREAMS["events_left"].topics[0])
         known = session.plan.topics if session else topics
         topics = {s: name for s, name in expected.items() if name and s not in known} | dict(topics)
         silent = {stream: name for stream, name in topics.items() if self._is_silent(stream, name)}
@@ -101,7 +104,7 @@ class Health(QuietSink):
                 values["events_per_s"] = round(self._since(stream, "events", events) / elapsed_s)
             dropped = self._since(stream, "drops", drops.total())
             if dropped:
-                level, text = DiagnosticStatus.ERROR, f"Dropped {dropped} more messages."
+                level, text = DiagnosticStatus.ERROR, f"Dropped {dropped} more."
             elif stream in silent:
                 level, text = DiagnosticStatus.WARN, f"No messages on {topic}."
             elif stream in warnings:

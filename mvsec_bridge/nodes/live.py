@@ -1,6 +1,6 @@
 """The loop that the recorder and the bridge share: find topics, drain them, feed the pipeline."""
 
-import logging
+import gc
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,6 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import cv2
 from rclpy.executors import SingleThreadedExecutor
 
 from mvsec_bridge.bags import open_bags
@@ -27,8 +28,6 @@ from mvsec_bridge.sources.base import Description, TopicInfo
 from mvsec_bridge.sources.topics import describe, mapping_problem
 from mvsec_bridge.streams import STREAMS
 
-log = logging.getLogger(__name__)
-
 # Larger batches cost less, so the loop is quick only while somebody waits for an output.
 _PERIOD_S, _QUICK_PERIOD_S = 0.04, 0.01
 _CHORES_S = 0.035
@@ -38,6 +37,8 @@ _PLANNING_BYTES = 192 * 2**20
 # A rig's messages have to wait somewhere. A player's can stay in the bag.
 _FULL, _FULL_WITH_PLAYER = 0.75, 0.1
 _SHUTDOWN_S = 2.5
+# The last frames get this long to reach their subscribers: after a signal, and after a bag.
+_HURRIED_CLOSE_S, _CLOSE_S = 0.5, 10.0
 
 
 class Live:
@@ -81,10 +82,15 @@ class Live:
 
     def run(self, stop: Stop, ready: str) -> None:
         """Run until a signal or the end of the bags, then process what has arrived."""
+        # A full collection would otherwise walk through every module, while a frame waits.
+        gc.freeze()
+        # Pictures are small and already spread over threads. OpenCV's own would only spin.
+        cv2.setNumThreads(1)
         ready_at, chores_at = time.monotonic() + _DISCOVERY_S, 0.0
         try:
             while not stop and not self._is_over():
                 began = time.monotonic()
+                self._receive()
                 if began >= chores_at:
                     chores_at = began + _CHORES_S
                     self._do_chores()
@@ -92,7 +98,6 @@ class Live:
                     self._is_ready = True
                     self._health.restart()
                     print(ready, flush=True)
-                self._receive()
                 period_s = _QUICK_PERIOD_S if self._outputs.wanted else _PERIOD_S
                 self._process(until=began + _PERIOD_S)
                 self._report()
@@ -104,7 +109,7 @@ class Live:
                 if self._session:
                     self._session.pipeline.close()
             finally:
-                self._outputs.close()
+                self._outputs.close(_HURRIED_CLOSE_S if stop else _CLOSE_S)
                 self._executor.remove_node(self._node)
 
     def _do_chores(self) -> None:
@@ -216,8 +221,9 @@ class Live:
 
     def _has_room(self) -> bool:
         expected = self._announced.offers.values() if self._announced else ()
-        can_wait = any(offer.reliable for offer in expected)
-        return self._queue_fill() < (_FULL_WITH_PLAYER if can_wait else _FULL)
+        if any(offer.reliable and not offer.latched for offer in expected):
+            return max(self._queue_fill(), self._outputs.fill) < _FULL_WITH_PLAYER
+        return self._queue_fill() < _FULL
 
     def _queue_fill(self) -> float:
         return self._writer.queue_fill() if self._writer else 0.0

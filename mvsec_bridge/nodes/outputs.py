@@ -3,10 +3,13 @@
 import logging
 import queue
 import threading
+import time
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from rclpy.duration import Duration
 
 from mvsec_bridge.errors import BridgeError
 from mvsec_bridge.frames import Frame
@@ -24,7 +27,7 @@ log = logging.getLogger(__name__)
 
 # The frames of the first 2 s come at once.
 _DEPTH = 100
-_CLOSE_S = 1.0
+_MAX_QUEUED_EVENTS = 20_000_000
 _RECTIFIED_EVENT = np.dtype(
     [("x", "<f4"), ("y", "<f4"), ("sec", "<i4"), ("nanosec", "<u4"), ("polarity", "u1")], align=True
 )
@@ -40,6 +43,10 @@ class _Messages:
         camera = self._view.camera
         self._size = (camera.width, camera.height) if camera else run.sizes.get(side, (0, 0))
         self._has_events = f"events_{side}" in frame.plan.topics
+
+    @cached_property
+    def _window(self) -> Events:
+        return self._frame.events(self._side)
 
     def pose(self) -> bytes | None:
         if self._frame.pose is None:
@@ -64,7 +71,7 @@ class _Messages:
         if not self._has_events:
             return None
         width, height = self._size
-        window = replace(self._frame.events(self._side), width=width, height=height)
+        window = replace(self._window, width=width, height=height)
         return encode.events(
             window, self._frame.stamp_ns, frame_ids.optical_frame(self._side, False)
         )
@@ -72,7 +79,7 @@ class _Messages:
     def events_rect(self) -> bytes | None:
         if not self._has_events:
             return None
-        window = self._frame.events(self._side)
+        window = self._window
         points = np.zeros(len(window), _RECTIFIED_EVENT)
         points["x"], points["y"] = self._view.event_xy(window.x, window.y)
         seconds = window.t_ns // 10**9
@@ -122,7 +129,9 @@ class Outputs:
         }
         self.wanted: list[str] = []
         self.published = self.skipped = 0
-        self._queue: queue.Queue[tuple[Frame, _Run] | None] = queue.Queue()
+        self._queue: queue.Queue[tuple[Frame, _Run, int] | None] = queue.Queue()
+        # Each has one thread that adds to it.
+        self._events_in = self._events_out = 0
         self._is_closed = False
         self._thread = threading.Thread(target=self._publish_all, name="outputs", daemon=True)
         self._thread.start()
@@ -133,28 +142,44 @@ class Outputs:
     def open(self, plan: Plan, gravity: Gravity) -> Sink:
         return _Run(self, plan)
 
-    def offer(self, frame: Frame, run: "_Run") -> None:
+    @property
+    def fill(self) -> float:
+        events = self._events_in - self._events_out
+        return max(self._queue.qsize() / _DEPTH, events / _MAX_QUEUED_EVENTS)
+
+    def offer(self, frame: Frame, run: "_Run", events: int) -> None:
+        """Queue a frame that keeps about this many events in memory."""
         if not self.wanted:
             return
-        if self._queue.qsize() < _DEPTH:
-            self._queue.put((frame, run))
+        if self.fill < 1:
+            self._events_in += events
+            self._queue.put((frame, run, events))
             return
         if not self.skipped:
-            log.warning(
-                "Publishing falls behind, so some frames are not published. All are recorded."
-            )
+            log.warning("Publishing falls behind. Subscribe to fewer outputs to get every frame.")
         self.skipped += 1
 
-    def close(self) -> None:
+    def close(self, patience_s: float) -> None:
+        """Give the waiting frames this long to reach their subscribers."""
+        deadline = time.monotonic() + patience_s
         self._queue.put(None)
-        self._thread.join(_CLOSE_S)
+        self._thread.join(patience_s)
         self._is_closed = True
         self._thread.join()
+        for topic in self.wanted:
+            left_s = max(deadline - time.monotonic(), 0)
+            self._publishers[topic].wait_for_all_acked(Duration(seconds=left_s))
+        if self.skipped:
+            log.warning("%d frames were not published.", self.skipped)
 
     def _publish_all(self) -> None:
         problems: set[str] = set()
-        while not self._is_closed and (item := self._queue.get()):
-            frame, run = item
+        while item := self._queue.get():
+            frame, run, events = item
+            self._events_out += events
+            if self._is_closed:
+                self.skipped += 1
+                continue
             messages = {side: _Messages(frame, side, run) for side in SIDES}
             for topic in self.wanted:
                 side, _, name = topic.rpartition("/")
@@ -175,12 +200,15 @@ class _Run(QuietSink):
         self._outputs, self._plan = outputs, plan
         self.world = frame_ids.WORLD
         self.sizes: dict[str, tuple[int, int]] = {}
+        self._new_events = 0
 
     def sample(self, stream: str, sample: Sample, outlier: bool = False) -> None:
         if isinstance(sample, Events):
             self.sizes[stream.removeprefix("events_")] = sample.width, sample.height
+            self._new_events += len(sample)
         elif isinstance(sample, Poses) and stream == self._plan.pose_stream:
             self.world = sample.frame_id.lstrip("/") or frame_ids.WORLD
 
     def frame(self, frame: Frame) -> None:
-        self._outputs.offer(frame, self)
+        self._outputs.offer(frame, self, self._new_events)
+        self._new_events = 0

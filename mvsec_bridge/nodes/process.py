@@ -44,6 +44,8 @@ def ros_node(name: str, ros_args: Sequence[str]) -> Iterator[Any]:
         )
     require_ros(f"the {name}")
     os.environ.update(profile_environment())
+    # NumPy's matrices are tiny here, and idle OpenBLAS threads spin.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     import rclpy
     from rclpy.signals import SignalHandlerOptions
 
