@@ -290,7 +290,6 @@ def test_compensation_moves_depth_to_the_row_s_time(convert):
         before, after = (
             score_depth(with_truth(d, simulation.truth, side, every=1)) for d in (plain, moved)
         )
-        print(before, after)
         assert after.median_error < min(0.002, before.median_error / 2)
         assert after.coverage > 0.95 * before.coverage
         assert after.wrong < before.wrong

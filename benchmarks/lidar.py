@@ -1,0 +1,128 @@
+"""Depth from lidar: its speed, and with ``python -m benchmarks.lidar`` its accuracy."""
+
+import argparse
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+import mvsec_bridge
+from benchmarks.live_run import MVSEC_EVENT_RATE, loopback, player, record
+from benchmarks.measure import CLI, Table, fresh, measure, recording
+from mvsec_bridge.geometry.drawing import colour_depth
+from mvsec_bridge.samples import Array
+from mvsec_bridge.simulator.scoring import score_depth
+
+SECONDS = 20
+POSE_SOURCES = {"the rig's poses": "pose", "lidar odometry": "lidar", "no poses": "none"}
+
+SCORED_SECONDS = 4
+SEEDS = range(201, 206)
+CASES = (
+    ("room", "the rig's poses"),
+    ("pole", "the rig's poses"),
+    ("moving", "the rig's poses"),
+    ("street", "the rig's poses"),
+    ("room", "lidar odometry"),
+    ("street", "lidar odometry"),
+    ("room", "no poses"),
+)
+
+
+def run(work: Path) -> Table:
+    lidar = recording(work, seconds=SECONDS, streams="lidar,pose")
+    rig = recording(work, seconds=SECONDS, event_rate=MVSEC_EVENT_RATE, without="depth,blended")
+    rows = []
+    for load, sim in {"Lidar alone": lidar, "Every sensor": rig}.items():
+        for poses, source in POSE_SOURCES.items():
+            output = fresh(work)
+            m = measure([*CLI, "convert", *sim.inputs, "-o", output, "--pose-source", source])
+            shutil.rmtree(output)
+            result = f"{SECONDS / m.wall_s:.1f}x real time"
+            rows.append([f"`convert`: {load.lower()}, {poses}", result, *_cost(m.cpu_s, m.peak_mb)])
+    for poses in ("the rig's poses", "lidar odometry"):
+        flags = ("--calibration", rig.camchain, "--pose-source", POSE_SOURCES[poses])
+        with loopback():
+            live = record(fresh(work), player(rig), *flags)
+        shutil.rmtree(live.dataset)
+        result = f"{live.lost} lost, {live.behind_s:.2f} s behind, exits in {live.stop_s:.1f} s"
+        cost = _cost(live.recorder_cpu_s, live.peak_mb)
+        rows.append([f"`record`: every sensor, {poses}", result, *cost])
+    method = f"""
+Whole processes, on {SECONDS} s of the simulated room: 20 sweeps a second of 15,008 points, made
+into depth for both cameras with the default window. The target is 2x real time for `convert`, and
+no loss for the recorder. "Every sensor" adds four cameras, three IMUs and
+{MVSEC_EVENT_RATE / 1e6:g} M events/s a camera. The recorder shares its cores with the player.
+"""
+    return Table("Depth from lidar", ["Run", "Result", "CPU ms a frame", "Peak MB"], rows, method)
+
+
+def _cost(cpu_s: float, peak_mb: float) -> list[str]:
+    return [f"{cpu_s / (SECONDS * 20) * 1000:.0f}", f"{peak_mb:.0f}"]
+
+
+def accuracy(work: Path) -> Table:
+    rows = []
+    for scene, poses in CASES:
+        scores = [score_depth(_with_truth(work, scene, seed, poses)) for seed in SEEDS]
+        coverage = [score.coverage for score in scores]
+        median_error = [score.median_error for score in scores]
+        wrong = [score.wrong for score in scores]
+        figures = _span(coverage, 1), _span(median_error, 2), _span(wrong, 2)
+        rows.append([f"`{scene}`", poses.capitalize(), *figures])
+    columns = ["Scene", "Poses", "Coverage", "Median error", "Off by more than 5%"]
+    method = f"Least and most of seeds {SEEDS[0]} to {SEEDS[-1]}, over every left depth map."
+    return Table("Accuracy", columns, rows, method)
+
+
+def _span(shares: list[float], digits: int) -> str:
+    return f"{min(shares) * 100:.{digits}f} to {max(shares):.{digits}%}"
+
+
+def _with_truth(work: Path, scene: str, seed: int, poses: str) -> Iterator[tuple[Array, Array]]:
+    sim = recording(work, seconds=SCORED_SECONDS, streams="lidar,pose", scene=scene, seed=seed)
+    output = fresh(work)
+    mvsec_bridge.convert(sim.inputs, output, pose_source=POSE_SOURCES[poses])
+    for frame in mvsec_bridge.open_dataset(output):
+        yield frame["depth"], sim.truth.depth(frame.stamp_ns, rectified=True)
+    shutil.rmtree(output)
+
+
+def picture(work: Path) -> Array:
+    """Return a single sweep, our depth and the truth side by side, for two scenes."""
+    rows = []
+    for scene, range_m in {"pole": (1.2, 6.0), "street": (3.0, 60.0)}.items():
+        (single_m, _), (depth_m, true_m) = (
+            list(_with_truth(work, scene, SEEDS[0], poses))[SCORED_SECONDS * 10]
+            for poses in ("no poses", "the rig's poses")
+        )
+        panels = {"One sweep": single_m, "mvsec_bridge": depth_m, "Truth": true_m}
+        rows.append(np.hstack([_panel(name, panels[name], range_m) for name in panels]))
+    return np.vstack(rows)
+
+
+def _panel(name: str, depth_m: Array, range_m: tuple[float, float]) -> Array:
+    rgb = colour_depth(depth_m, range_m)
+    rgb = np.pad(rgb, ((26, 3), (3, 3), (0, 0)), constant_values=255)
+    title = f"{name}: {np.isfinite(depth_m).mean():.0%} of pixels"
+    cv2.putText(rgb, title, (3, 18), cv2.FONT_HERSHEY_SIMPLEX, 0.5, (0, 0, 0), 1, cv2.LINE_AA)
+    return rgb
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Print the accuracy table of docs/depth.md.")
+    parser.add_argument("--picture", type=Path, help="Write that page's picture instead.")
+    path = parser.parse_args().picture
+    with tempfile.TemporaryDirectory() as work:
+        if path:
+            bgr = cv2.cvtColor(picture(Path(work)), cv2.COLOR_RGB2BGR)
+            cv2.imwrite(str(path), bgr, [cv2.IMWRITE_PNG_COMPRESSION, 9])
+        else:
+            print(accuracy(Path(work)).markdown())
+
+
+if __name__ == "__main__":
+    main()
