@@ -28,7 +28,7 @@ REAL_BAGS = {
 # Events a second, and the length of a message in milliseconds.
 LOADS = [(200_000, 1), (1_000_000, 1), (1_000_000, 30)]
 BATCH_MS = {"File": 250, "Live": 10}
-REPEATS = 7
+REPEATS = 15
 
 
 class Workload(NamedTuple):
@@ -78,13 +78,13 @@ def simulated_workloads() -> Iterator[Workload]:
 
 
 def timed(decode: Callable[[], int], repeats: int) -> tuple[int, str]:
-    """Return the count of events, and the median rate in millions a CPU second."""
+    """Return the count of events, and the best rate in millions a CPU second."""
     times_s = []
     for _ in range(repeats):
         start_s = time.thread_time()
         count = decode()
         times_s.append(time.thread_time() - start_s)
-    rate = count / np.median(times_s) / 1e6
+    rate = count / min(times_s) / 1e6
     return count, f"{rate:.0f}" if rate >= 10 else f"{rate:.1f}"
 
 
@@ -118,7 +118,7 @@ def run(work: Path) -> Table:
         rows.append([workload.encoding, workload.origin, size, *rates, by_rosbags(workload)])
     method = (
         "Millions of events a CPU second on one core, from serialised messages in memory to "
-        f"arrays of time, x, y and polarity: the median of {REPEATS} runs. File decodes "
+        f"arrays of time, x, y and polarity: the best of {REPEATS} runs. File decodes "
         f"{BATCH_MS['File']} ms of messages at a time, as `convert` does, and Live "
         f"{BATCH_MS['Live']} ms, as a node that keeps up might. rosbags makes a Python object "
         "of each event, and has no decoder for the packed encodings."

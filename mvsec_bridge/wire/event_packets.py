@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import groupby
 from operator import attrgetter
 from typing import cast
@@ -97,9 +97,9 @@ class PacketDecoder:
         words, offsets = _join_words(packets, _CMP_ZERO_TIME.astype("<u2").tobytes())
         bases_ns = np.array([packet.time_base_ns for packet in packets], np.int64)
 
-        def high_times(positions: Array, highs: Array) -> Array:
+        def high_times(positions: Array, highs: Array) -> tuple[Array, Array]:
             owners = offsets.searchsorted(positions, side="right") - 1
-            return bases_ns.take(owners) + highs.astype(np.int64) * NS_PER_HIGH
+            return positions, bases_ns.take(owners) + highs.astype(np.int64) * NS_PER_HIGH
 
         return self._libcaer_cmp.decode(words, offsets, high_times)
 
@@ -163,32 +163,35 @@ class _Evt3Run:
             self._words.decode(again, offsets[:1], self._high_times)
         return start
 
-    def _high_times(self, _positions: Array, payloads: Array) -> Array:
-        highs = payloads.astype(np.int64)
-        if not len(highs):
-            return highs
-        previous = np.empty_like(highs)
-        previous[0] = self._high or 0
-        previous[1:] = highs[:-1]
-        self._high = int(highs[-1])
-        wrapped = previous - highs > _EVT3_JITTER
-        highs += self._wraps << CODE_SHIFT
-        if wrapped.any():
-            highs += wrapped.cumsum() << CODE_SHIFT
-            self._wraps += int(np.count_nonzero(wrapped))
-        return highs * NS_PER_HIGH + self._origin_ns
+    def _high_times(self, positions: Array, payloads: Array) -> tuple[Array, Array]:
+        # Sensors repeat time-high hundreds of times before it changes.
+        is_new = np.ones(len(payloads), bool)
+        is_new[1:] = payloads[1:] != payloads[:-1]
+        highs = payloads.compress(is_new).astype(np.int64)
+        if len(highs):
+            previous = np.concatenate([[self._high or 0], highs[:-1]])
+            wraps = (previous - highs > _EVT3_JITTER).cumsum() + self._wraps
+            self._high, self._wraps = int(highs[-1]), int(wraps[-1])
+            highs += wraps << CODE_SHIFT
+        return positions.compress(is_new), highs * NS_PER_HIGH + self._origin_ns
+
+
+@lru_cache(maxsize=16)
+def _unit_bytes(encoding: str, is_bigendian: int, width: int, height: int) -> int:
+    """Check what all of a topic's packets share, once."""
+    if encoding not in _UNIT_BYTES or is_bigendian:
+        order = "big-endian " if is_bigendian else ""
+        raise EncodingError(
+            f"the {order}event encoding {encoding[:40]!r} is unknown. "
+            f"Set the driver to one of {', '.join(_UNIT_BYTES)}."
+        )
+    check_image_size(width, height)
+    return _UNIT_BYTES[encoding]
 
 
 def _check(packet: Packet) -> None:
     encoding, size = packet.encoding, len(packet.payload)
-    unit_bytes = _UNIT_BYTES.get(encoding)
-    if unit_bytes is None or packet.is_bigendian:
-        order = "big-endian " if packet.is_bigendian else ""
-        raise EncodingError(
-            f"the {order}event encoding {encoding!r} is unknown. "
-            f"Set the driver to one of {', '.join(_UNIT_BYTES)}."
-        )
-    check_image_size(packet.width, packet.height)
+    unit_bytes = _unit_bytes(encoding, packet.is_bigendian, packet.width, packet.height)
     if size % unit_bytes:
         raise MalformedError(f"{size} bytes of {encoding} are not whole units of {unit_bytes}")
     if packet.time_base_ns > _MAX_TIME_BASE_NS and encoding != "evt3":

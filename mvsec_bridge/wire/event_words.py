@@ -3,8 +3,8 @@
 Both are state machines. Four kinds of word set a register: the high and the low 12 bits of the
 time in microseconds, the fixed coordinate, and the base of a vector. The other words emit events
 along the free coordinate: one event, or one for each set bit of a vector, which then moves the
-base on. So an event needs the latest word of each kind before it, and one running sum, which
-packs four counters into 64 bits, finds all four at once.
+base on. So an event needs the latest word of each kind before it. One running sum, which packs two
+counters into 32 bits, finds the two kinds that are frequent, and a search finds the others.
 """
 
 from collections.abc import Callable
@@ -39,12 +39,6 @@ class Dialect:
     fixed_is_x: bool
 
     @cached_property
-    def counter_steps(self) -> Array:
-        steps = np.zeros((16, 4), np.uint16)
-        steps[[self.high, self.low, self.fixed, self.base], range(4)] = 1
-        return steps.view(np.uint64).ravel()
-
-    @cached_property
     def widths(self) -> Array:
         widths = np.zeros(16, np.uint16)
         for code, width in self.vectors:
@@ -65,8 +59,8 @@ EVT3 = Dialect(
     high=8, low=6, fixed=0, base=3, single=2, vectors=((5, 8), (4, 12)), fixed_is_x=False
 )
 
-HighTimes = Callable[[Array, Array], Array]
-"""Maps the positions and the payloads of time-high words, in order, to nanoseconds."""
+HighTimes = Callable[[Array, Array], tuple[Array, Array]]
+"""Maps the positions and payloads of time-high words to where the time changes, and to what ns."""
 
 
 def count_events(words: Array, dialect: Dialect) -> int:
@@ -102,19 +96,17 @@ class WordDecoder:
         """Return the events, and the position in ``words`` of the word behind each."""
         dialect = self.dialect
         codes = (words >> CODE_SHIFT).astype(np.uint8)
-        counters = dialect.counter_steps.take(codes)
-        np.cumsum(counters, out=counters)
         positions = (codes == dialect.single).nonzero()[0]
         addresses = words.take(positions)
         free, p = addresses & COORDINATE_MASK, (addresses & POLARITY_BIT) != 0
 
         vectors_at = dialect.is_vector(codes).nonzero()[0]
-        bases = words.compress(codes == dialect.base)
-        if len(vectors_at) or len(bases):
+        bases_at = (codes == dialect.base).nonzero()[0]
+        if len(vectors_at) or len(bases_at):
             vectors = words.take(vectors_at)
-            which = counters.take(vectors_at).view(np.uint16)[3::4]
+            which = bases_at.searchsorted(vectors_at)
             widths = dialect.widths.take(vectors >> CODE_SHIFT)
-            firsts, polarities = self._vector_starts(bases, which, widths)
+            firsts, polarities = self._vector_starts(words.take(bases_at), which, widths)
             bits = dialect.vector_bits(vectors).nonzero()[0]
             owners = bits >> 4
             rows = positions.searchsorted(vectors_at).take(owners) + np.arange(len(bits))
@@ -123,18 +115,23 @@ class WordDecoder:
             positions = _woven(positions, is_single, vectors_at.take(owners), rows)
             free = _woven(free, is_single, firsts.take(owners) + (bits & 15), rows)
             p = _woven(p, is_single, polarities.take(owners), rows)
-        seen = counters.take(positions).view(np.uint16).reshape(-1, 4)
+
+        is_low, is_fixed = codes == dialect.low, codes == dialect.fixed
+        counters = is_fixed.astype(np.uint32)
+        counters <<= 16
+        counters |= is_low
+        seen = np.cumsum(counters, out=counters).take(positions)
+        lows = _after(self._low, words.compress(is_low) & PAYLOAD_MASK)
+        fixeds = _after(self._fixed, words.compress(is_fixed) & COORDINATE_MASK)
+        fixed = fixeds.take(seen >> 16)
 
         at = (codes == dialect.high).nonzero()[0]
-        highs_ns = _after(self._high_ns, high_times(at + start, words.take(at) & PAYLOAD_MASK))
-        lows = _after(self._low, words.compress(codes == dialect.low) & PAYLOAD_MASK)
-        fixeds = _after(self._fixed, words.compress(codes == dialect.fixed) & COORDINATE_MASK)
+        at, highs_ns = high_times(at + start, words.take(at) & PAYLOAD_MASK)
+        highs_ns = _after(self._high_ns, highs_ns)
+        firsts = _after(0, positions.searchsorted(np.append(at - start, len(words))))
+        t_ns = highs_ns.repeat(firsts[1:] - firsts[:-1])
+        t_ns += np.multiply(lows.take(seen & 0xFFFF), NS_PER_LOW, dtype=np.int32)
         self._high_ns, self._low, self._fixed = int(highs_ns[-1]), int(lows[-1]), int(fixeds[-1])
-
-        t_ns = lows.take(seen[:, 1]).astype(np.int64)
-        t_ns *= NS_PER_LOW
-        t_ns += highs_ns.take(seen[:, 0])
-        fixed = fixeds.take(seen[:, 2])
         x, y = (fixed, free) if dialect.fixed_is_x else (free, fixed)
         return Events(t_ns, x, y, p), positions
 

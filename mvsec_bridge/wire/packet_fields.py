@@ -50,18 +50,16 @@ class PacketReader:
         self._head: struct.Struct | None = None
 
     def read(self, data: Data) -> Packet:
-        head = self._head
-        if head and head.size <= len(data) <= MAX_MESSAGE_BYTES:
-            order, s, ns, frame, height, width, seq, base_ns, name, big, size = head.unpack_from(
-                data
-            )
+        head, length = self._head, len(data)
+        if head and head.size <= length <= MAX_MESSAGE_BYTES:
+            fields = head.unpack_from(data)
+            order, s, ns, frame, height, width, seq, base_ns, name, is_big, size = fields
             end = head.size + size
-            if (order, frame, name) == self._raw_names and 0 <= len(
-                data
-            ) - end <= self._slack_bytes:
+            if (order, frame, name) == self._raw_names and 0 <= length - end <= self._slack_bytes:
                 frame_id, encoding = self._names
-                fields = (s * NS_PER_S + ns, frame_id, height, width, seq, base_ns, encoding, big)
-                return Packet(*fields, memoryview(data)[head.size : end])
+                t_ns, payload = s * NS_PER_S + ns, memoryview(data)[head.size : end]
+                fields = t_ns, frame_id, height, width, seq, base_ns, encoding, is_big, payload
+                return tuple.__new__(Packet, fields)  # Half the time of Packet(*fields).
         return self._learn(data)
 
     def _learn(self, data: Data) -> Packet:

@@ -20,7 +20,7 @@ _JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 
 
 def check_image_size(width: int, height: int) -> None:
-    if max(width, 1) * max(height, 1) > MAX_IMAGE_PIXELS:
+    if (width or 1) * (height or 1) > MAX_IMAGE_PIXELS:
         raise OversizedError(
             f"a size of {width}×{height} is over the limit of {MAX_IMAGE_PIXELS} pixels. "
             "Use a lower resolution."
