@@ -18,7 +18,7 @@ from simulated import simulated
 
 import mvsec_bridge
 from mvsec_bridge.cli.app import build_app
-from mvsec_bridge.nodes.environment import private_environment
+from mvsec_bridge.nodes.environment import private_domain
 from mvsec_bridge.settings import OPTIONS
 
 ROOT = Path(__file__).parents[1]
@@ -53,14 +53,11 @@ def test_commands_run(page, dataset, tmp_path):
     scripts = [["bash", "-c", prelude + code] for _, code in blocks(page, "bash")]
     scripts.append([sys.executable, "-c", "\n".join(code for _, code in blocks(page, "python"))])
     for script in scripts:
-        done = subprocess.run(
-            script,
-            cwd=tmp_path,
-            env=os.environ | private_environment() | variables,
-            capture_output=True,
-            text=True,
-            check=False,
-        )
+        with private_domain() as domain:
+            environment = os.environ | domain | variables
+            done = subprocess.run(
+                script, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
+            )
         assert done.returncode == 0, f"{script[-1]}\n{done.stderr}"
 
 

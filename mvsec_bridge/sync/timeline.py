@@ -95,7 +95,12 @@ class Timeline:
             follows = -JUMP_BACK_NS <= step_ns <= JUMP_FORWARD_NS and (
                 track.last_ns is None or abs(step_ns) < abs(first_ns - track.last_ns)
             )
-            if not follows:
+            in_order = (
+                track.last_ns is not None
+                and 0 <= span_ns(track.held[0])[0] - track.last_ns <= JUMP_FORWARD_NS
+                and step_ns >= 0
+            )
+            if not (follows or in_order):
                 yield from self._reject(track)
             elif begins_message or spans_messages:
                 yield from self._confirm(track)
