@@ -126,6 +126,8 @@ def test_a_failure_is_named_and_ends_the_launch_with_status_1(launch, values, wo
 
 @pytest.mark.parametrize("how", ["Ctrl-C", "SIGTERM to launch alone"])
 def test_no_arguments_records_to_a_dated_folder_and_a_signal_leaves_it_whole(rig, launch, how):
+    import psutil
+
     sim = light()
     running = launch("record.launch.py")
     running.wait_for("is ready")
@@ -133,8 +135,9 @@ def test_no_arguments_records_to_a_dated_folder_and_a_signal_leaves_it_whole(rig
     if how == "Ctrl-C":
         assert "Nothing was lost" in running.interrupt()
     else:
+        recorder = psutil.Process(int(running.wait_for(r"with pid \[(\d+)")[1]))
         running.popen.send_signal(signal.SIGTERM)
-        running.popen.wait(60)
+        recorder.wait(60)
     (dataset,) = rig.folder.glob("recording_20??-??-??_??-??-??")
     assert table(dataset, "events_left").num_rows == len(sim.truth.events("left"))
     assert_accounted(dataset)

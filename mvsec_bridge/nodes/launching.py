@@ -1,11 +1,8 @@
 """Turns a launch plan into the actions of ROS 2's ``launch``."""
 
-import atexit
 import os
-import signal
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +14,7 @@ from launch.actions import (
     TimerAction,
 )
 from launch.event_handlers import OnProcessIO
+from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 
 from launch import LaunchDescription
@@ -26,6 +24,8 @@ from mvsec_bridge.nodes.launch_plans import Process, Values
 
 # On a slow disk the last shards may take longer than launch's own 5 s.
 _FLUSH_S = "60"
+# SIGTERM ends launch at once, which would leave a recorder running until the disk is full.
+_END_WITH_LAUNCH = "setpriv --pdeathsig INT "
 
 
 def description(
@@ -78,7 +78,7 @@ def _node(process: Process) -> Any:
         is_last = process.ends_launch(event.returncode, context.is_shutdown)
         return [Shutdown(reason=f"the {process.name} is done")] if is_last else []
 
-    node = Node(
+    return Node(
         package=process.package,
         executable=process.executable,
         arguments=process.words,
@@ -86,19 +86,9 @@ def _node(process: Process) -> Any:
         name=process.name,
         exec_name=process.name,
         namespace=process.namespace,
+        prefix=[_END_WITH_LAUNCH, LaunchConfiguration("launch-prefix", default="")],
         output="screen",
         additional_env=profile_environment(),
         sigterm_timeout=_FLUSH_S,
         on_exit=on_exit,
     )
-    atexit.register(_stop, node)
-    return node
-
-
-def _stop(node: Any) -> None:
-    """On SIGTERM, as from ``docker stop``, launch exits and would leave its processes running."""
-    if node.return_code is None and (pid := (node.process_details or {}).get("pid")):
-        with suppress(ProcessLookupError, ChildProcessError):
-            if os.waitpid(pid, os.WNOHANG) == (0, 0):
-                os.kill(pid, signal.SIGINT)
-                os.waitpid(pid, 0)
