@@ -34,7 +34,7 @@ Row = list[str]
 def run(work: Path) -> Table:
     rows = [*_event_rows(work), *_tum_rows(work), *_export_rows(work), *_associate_rows()]
     method = (
-        "Whole processes, but for `associate`, which is timed as a function on stamps at 30 Hz. "
+        "Whole processes on cached files. `associate` is timed as a function, on stamps at 30 Hz. "
         "The last column compares with the same job on an input a tenth as long. HDF5 and text "
         f"hold simulated events from two cameras, at {EVENT_RATE / 1e6:g} M events/s each. The "
         "TUM sequence repeats nine real 640×480 pairs of freiburg1_desk. The exports read a "
@@ -53,9 +53,17 @@ def _row(job: str, long: Measure, short: Measure | None, speed: str) -> Row:
     return [job, *figures, speed, growth or ""]
 
 
-def _timed(work: Path, *arguments: object) -> Measure:
+def _cached(path: Path) -> Path:
+    """Read an input once, so that no timed run waits for the disk."""
+    for part in filter(Path.is_file, [path, *path.rglob("*")]):
+        with part.open("rb") as file, open(os.devnull, "wb") as nowhere:
+            shutil.copyfileobj(file, nowhere, 2**20)
+    return path
+
+
+def _timed(work: Path, command: str, path: Path, *options: str) -> Measure:
     (folder := fresh(work)).mkdir()
-    result = measure([*CLI, *arguments, "-o", folder / "out"])
+    result = measure([*CLI, command, _cached(path), *options, "-o", folder / "out"])
     shutil.rmtree(folder)
     return result
 
@@ -91,7 +99,7 @@ def _tum_rows(work: Path) -> Iterator[Row]:
         print(f"TUM is left out, for lack of {_DESK}. Set MVSEC_BRIDGE_TEST_DATA.", file=sys.stderr)
         return
     folders = [_tum_sequence(work, frames) for frames in (TUM_FRAMES, TUM_FRAMES // 10)]
-    decoding = measure([sys.executable, "-c", _DECODE, folders[0]])
+    decoding = measure([sys.executable, "-c", _DECODE, _cached(folders[0])])
     long, short = (_timed(work, "convert", folder) for folder in folders)
     yield _row(f"A thread pool that only decodes {2 * TUM_FRAMES} PNGs", decoding, None, "")
     speed = f"{long.wall_s / decoding.wall_s:.2f}x the time of decoding"

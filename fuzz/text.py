@@ -1,6 +1,6 @@
 """Fuzz the text parsers: series, indexes, calib.txt, recording.yaml, .npy files and associate.
 
-python fuzz/text.py -max_total_time=600 -max_len=400 -timeout=20 -rss_limit_mb=2000
+python fuzz/text.py -max_total_time=600 -max_len=400 -len_control=0 -timeout=20 -rss_limit_mb=2000
 
 The first byte chooses a file of a sound recording, and the rest is spliced into it. A finding is
 anything but a BridgeError, or the two column parsers disagreeing.
