@@ -1,4 +1,4 @@
-"""An uncompressed Arrow copy of the frames and events, which processes share by mapping it."""
+"""An uncompressed Arrow copy of frames, events and IMU, which processes share by mapping it."""
 
 import logging
 import os
@@ -14,7 +14,7 @@ import pyarrow as pa
 import xxhash
 
 from mvsec_bridge.episodes import layout, schema
-from mvsec_bridge.episodes.arrays import numbers, to_numpy
+from mvsec_bridge.episodes.arrays import numbers, split_by, take, to_numpy
 from mvsec_bridge.episodes.card import shard_digest
 from mvsec_bridge.episodes.event_sorter import EventQueue
 from mvsec_bridge.episodes.locks import Lock
@@ -35,7 +35,8 @@ _OWN_FILE = re.compile(r"([0-9]{6,9})-([0-9a-f]{16})-\w+\.arrow")
 # Arrow packs booleans into bits, which NumPy cannot view.
 _EVENTS = pa.schema({"t_ns": pa.int64(), "x": pa.uint16(), "y": pa.uint16(), "p": pa.uint8()})
 _STAMPS = pa.schema(map(schema.FRAMES.field, ("stamp_ns", "source_idx")))
-_SCHEMAS = {"frames": schema.FRAMES, "stamps": _STAMPS, **dict.fromkeys(SIDES, _EVENTS)}
+_SCHEMAS = {"frames": schema.FRAMES, "stamps": _STAMPS, "imu": schema.IMU}
+_SCHEMAS |= dict.fromkeys(SIDES, _EVENTS)
 
 
 def cached_episodes(
@@ -44,12 +45,13 @@ def cached_episodes(
     """Copy the episodes that have no whole copy yet. By default it lies inside the dataset."""
     folder = store.path / _FOLDER if root is None else _folder_under(root, store.path)
     cached = [CachedEpisode(store.path, episode.manifest, folder) for episode in episodes]
-    writable = os.access(folder if folder.exists() else store.path, os.W_OK)
+    writable = os.access(next(filter(Path.exists, (folder, *folder.parents))), os.W_OK)
     if root is None and not writable and not all(episode.is_whole() for episode in cached):
         root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mvsec_bridge")
         log.warning("%s is read-only, so its cache is kept under %s.", store.path, root)
         return cached_episodes(store, episodes, root)
-    _remove_stale(folder, store)
+    if writable:
+        _remove_stale(folder, store)
     for episode in cached:
         episode.build()
     return cached
@@ -62,10 +64,8 @@ def _folder_under(root: Path, dataset: Path) -> Path:
 
 def _remove_stale(folder: Path, store: Store) -> None:
     """Spare the copy of an episode that has been finished since ``store`` was opened."""
-    if not os.access(folder, os.W_OK):
-        return
     digests = {episode.id: shard_digest([episode.manifest]) for episode in store.episodes}
-    for match in filter(None, map(_OWN_FILE.fullmatch, os.listdir(folder))):
+    for match in filter(None, (_OWN_FILE.fullmatch(path.name) for path in folder.glob("*"))):
         episode_id, digest = int(match[1]), match[2]
         removed = not layout.manifest_path(store.path, episode_id).exists()
         if removed or digests.get(episode_id, digest) != digest:
@@ -121,6 +121,24 @@ class CachedEpisode(Episode):
         stop = events.before(end_ns)
         return events.between(max(stop - count, 0), stop)
 
+    def _series(self, stream: str, start_ns: int | None, end_ns: int | None) -> pa.Table:
+        if layout.table_of(stream) != "imu" or start_ns is None or end_ns is None:
+            return super()._series(stream, start_ns, end_ns)
+        parts = []
+        for name, first_ns, last_ns, batch in self._imu_batches:
+            if name == stream and first_ns < end_ns and last_ns >= start_ns:
+                low, high = to_numpy(batch["t_ns"]).searchsorted([start_ns, end_ns])
+                parts.append(batch[low:high])
+        return pa.Table.from_batches(parts, schema.IMU)
+
+    @cached_property
+    def _imu_batches(self) -> list[tuple[str, int, int, pa.RecordBatch]]:
+        """Each batch holds one stream's readings, sorted."""
+        return [
+            (batch["stream"][0].as_py(), batch["t_ns"][0].as_py(), batch["t_ns"][-1].as_py(), batch)
+            for batch in self._files["imu"].read_all().to_batches()
+        ]
+
     @cached_property
     def _files(self) -> dict[str, pa.ipc.RecordBatchFileReader]:
         self.build()  # The cache may have been deleted since the dataset was opened.
@@ -172,6 +190,12 @@ class CachedEpisode(Episode):
         elif part == "stamps":
             rows = super().frame_rows(0, self.num_frames, _STAMPS.names)
             yield from rows.combine_chunks().to_batches()
+        elif part == "imu":
+            for rows in self.iter_table("imu"):
+                t_ns = to_numpy(rows["t_ns"])
+                for indices in split_by(rows, ["stream"]).values():
+                    in_order = indices[t_ns[indices].argsort(kind="stable")]
+                    yield from take(rows, in_order).to_batches()
         else:
             for events in _rebatched(self.iter_events(part)):
                 columns = [numbers(getattr(events, item.name), item.type) for item in _EVENTS]
@@ -208,14 +232,10 @@ class _MappedEvents:
         return self._starts[batch] + int(self._batches[batch].t_ns.searchsorted(t_ns))
 
     def between(self, start: int, stop: int) -> Events:
-        batches = range(bisect_right(self._starts, start) - 1, bisect_left(self._starts, stop))
-        events = Events.concatenate(
-            [
-                self._batches[batch][
-                    max(start - self._starts[batch], 0) : stop - self._starts[batch]
-                ]
-                for batch in batches
-            ]
-        )
+        parts = []
+        for batch in range(bisect_right(self._starts, start) - 1, bisect_left(self._starts, stop)):
+            first = self._starts[batch]
+            parts.append(self._batches[batch][max(start - first, 0) : stop - first])
+        events = Events.concatenate(parts)
         events.width, events.height = self._size
         return events

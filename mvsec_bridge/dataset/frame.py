@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from mvsec_bridge.dataset.event_camera import EventWindow, Window
+from mvsec_bridge.dataset.moved_depth import moved_depth
 from mvsec_bridge.episodes.arrays import to_numpy
 from mvsec_bridge.episodes.reader import decode_jpeg, row_depth
 from mvsec_bridge.episodes.schema import DEPTH_COLUMNS, FRAMES, JPEG_COLUMNS, MISSING_NS
 from mvsec_bridge.errors import CalibrationError
-from mvsec_bridge.geometry.flow import flow, reproject_depth
+from mvsec_bridge.geometry.flow import flow
 from mvsec_bridge.limits import MAX_SECONDS
 from mvsec_bridge.samples import Array, Imu
 
@@ -197,7 +198,7 @@ class Frame(Mapping[str, Any]):
         if depth_m is None or measured_ns is None:
             return np.full((*self.shape, 2), np.nan, np.float32)
         if measured_ns != self.stamp_ns:
-            depth_m = reproject_depth(view, depth_m, pose_at(measured_ns), T_world_from)
+            depth_m = moved_depth(view, depth_m, pose_at(measured_ns), T_world_from)
         return flow(view, depth_m, T_world_from, T_world_to)
 
     @property

@@ -1,7 +1,6 @@
 """Events as pictures: voxel grids and counts."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -10,17 +9,25 @@ from mvsec_bridge.samples import Array, Events
 
 # The temporaries of this many events stay in a core's own cache.
 _BLOCK_EVENTS = 2**14
+# Sixteen bytes, so that an event costs one cache miss. ``across`` holds the left and the right
+# column's shares, and ``down`` is the part of each that goes to the bottom row.
+_FOOTPRINT = np.dtype([("across", "c8"), ("down", "f4"), ("corner", "i4")], align=True)
+
+
+def _numbered(events: Events, width: int) -> Array:
+    index = events.y.astype(np.uint32)
+    index *= width
+    index += events.x
+    return index.astype(np.intp)
 
 
 def pixel_index(events: Events) -> Array:
     """Number the raw pixels row by row. An event off the sensor gets the number after the last."""
-    index = events.y.astype(np.uint32)
-    index *= events.width
-    index += events.x
+    index = _numbered(events, events.width)
     if len(events) and (events.x.max() >= events.width or events.y.max() >= events.height):
         outside = (events.x >= events.width) | (events.y >= events.height)
         index[outside] = events.width * events.height
-    return index.astype(np.intp)
+    return index
 
 
 class Grids:
@@ -30,78 +37,87 @@ class Grids:
     """
 
     def __init__(self, width: int, height: int, event_map: Array | None = None) -> None:
-        self._width, self._height = width, height
-        self._event_map = event_map
+        self._width, self._height, self._area = width, height, width * height
+        self._footprints = None if event_map is None else _footprints(event_map)
 
     def voxels(self, events: Events, bins: int, start_ns: int, end_ns: int) -> Array:
         """Return bins×H×W. The first bin lies at ``start_ns``, and the last at ``end_ns``.
 
         The events are sorted, and lie in ``[start_ns, end_ns)``.
         """
-        area, duration_ns = self._width * self._height, max(end_ns - start_ns, 1)
+        duration_ns = max(end_ns - start_ns, 1)
         # With one bin, both of an event's shares fall on it.
-        next_bin = area if bins > 1 else 0
-        edges_ns = start_ns - (-np.arange(1, bins - 1) * duration_ns // max(bins - 1, 1))
-        grid = np.zeros(bins * area, np.float32)
-        for block, index, shares in self._blocks(events):
-            later = (block.t_ns - start_ns).astype(np.float32)
-            later *= (bins - 1) / duration_ns
-            bounds = [*block.t_ns.searchsorted(edges_ns).tolist(), len(block)]
+        next_bin = self._area if bins > 1 else 0
+        inner_bins_ns = [start_ns - (-k * duration_ns // (bins - 1)) for k in range(1, bins - 1)]
+        grid = np.zeros((bins, self._height, self._width), np.float32)
+        cells = self._cells(grid)
+        for block in self._blocks(events):
+            index, rows = self._spread(block, block.p.view(np.int8) * 2 - 1)
+            fraction = (block.t_ns - start_ns).astype(np.float32)
+            fraction *= (bins - 1) / duration_ns
+            bounds = [*block.t_ns.searchsorted(inner_bins_ns).tolist(), len(block)]
             for earlier_bin, (low, high) in enumerate(pairwise(bounds), 1):
                 if low < high:
-                    index[low:high] += earlier_bin * area
-                    later[low:high] -= earlier_bin
-            earlier = (block.p.view(np.int8) * 2 - 1).astype(np.float32)
-            later *= earlier
-            earlier -= later
-            self._add(grid, index, shares, earlier)
-            self._add(grid[next_bin:], index, shares, later)
-        return grid.reshape(bins, self._height, self._width)
+                    index[low:high] += earlier_bin * self._area
+                    fraction[low:high] -= earlier_bin
+            fraction = fraction.astype(cells.dtype, copy=False)
+            for offset, weights in rows:
+                later = weights * fraction
+                weights -= later
+                np.add.at(cells[offset:], index, weights)
+                np.add.at(cells[offset + next_bin :], index, later)
+        return grid
 
     def counts(self, events: Events) -> Array:
         """Return 2×H×W: the OFF events, then the ON events."""
-        area = self._width * self._height
-        grid = np.zeros(2 * area, np.float32)
-        for block, index, shares in self._blocks(events):
-            index += block.p * area
-            self._add(grid, index, shares, np.ones(len(block), np.float32))
-        return grid.reshape(2, self._height, self._width)
+        grid = np.zeros((2, self._height, self._width), np.float32)
+        cells = self._cells(grid)
+        for block in self._blocks(events):
+            index, rows = self._spread(block, np.ones(len(block), np.int8))
+            index += block.p * self._area
+            for offset, weights in rows:
+                np.add.at(cells[offset:], index, weights)
+        return grid
 
-    def _blocks(self, events: Events) -> Iterator[tuple[Events, Array, list[Array]]]:
-        """Yield events, the first pixel that each touches, and its shares of two rows of pixels."""
-        area = self._width * self._height
+    def _cells(self, grid: Array) -> Array:
+        """View a grid as what events are added to.
+
+        Adding is most of the time, so a rectified event reaches a pixel and its right neighbour in
+        one step, as a complex number. The pairs overlap, which is safe: ``at`` takes them in turn.
+        """
+        if self._footprints is None:
+            return grid.reshape(-1)
+        return np.ndarray(grid.size - 1, np.complex64, grid.data, strides=(grid.itemsize,))
+
+    def _blocks(self, events: Events) -> Iterator[Events]:
         for start in range(0, len(events), _BLOCK_EVENTS):
             block = events[start : start + _BLOCK_EVENTS]
-            block.width, block.height = self._width, self._height
-            index = pixel_index(block)
-            if index.max() == area:
-                block, index = block[index < area], index[index < area]
-            if self._event_map is None:
-                yield block, index, []
-            else:
-                corners, *shares = (table.take(index, mode="clip") for table in self._tables)
-                yield block, corners, shares
+            if block.x.max() >= self._width or block.y.max() >= self._height:
+                block = block[(block.x < self._width) & (block.y < self._height)]
+            yield block
 
-    def _add(self, grid: Array, index: Array, shares: list[Array], weights: Array) -> None:
-        if not shares:
-            np.add.at(grid, index, weights)
-            return
-        # Adding is most of the time, so each step adds to a pixel and its right neighbour, as
-        # one complex number. The pairs overlap, which is safe as ``at`` takes them in turn.
-        pairs = np.ndarray(len(grid) - 1, np.complex64, grid.data, strides=grid.strides)
-        weights = weights.astype(np.complex64)
-        np.add.at(pairs, index, shares[0] * weights)
-        np.add.at(pairs[self._width :], index, shares[1] * weights)
+    def _spread(self, events: Events, values: Array) -> tuple[Array, list[tuple[int, Array]]]:
+        """Return each event's first cell, and an offset and weights for each row it touches."""
+        index = _numbered(events, self._width)
+        if self._footprints is None:
+            return index, [(0, values.astype(np.float32))]
+        footprints = self._footprints.take(index, mode="clip")
+        top = footprints["across"] * values.astype(np.complex64)
+        bottom = top * footprints["down"].astype(np.complex64)
+        top -= bottom
+        return footprints["corner"].astype(np.intp), [(0, top), (self._width, bottom)]
 
-    @cached_property
-    def _tables(self) -> tuple[Array, Array, Array]:
-        """By raw pixel: the corner of its 2×2 pixels, and its shares of their top and bottom."""
-        assert self._event_map is not None
-        x, y = self._event_map.reshape(-1, 2).T
-        column, left, right = _neighbours(x, self._width)
-        row, top, bottom = _neighbours(y, self._height)
-        across = (left + 1j * right).astype(np.complex64)
-        return row * self._width + column, across * top, across * bottom
+
+def _footprints(event_map: Array) -> Array:
+    """For each raw pixel: the 2×2 pixels that it falls on, less any share off the image."""
+    height, width = event_map.shape[:2]
+    column, left, right = _neighbours(event_map[..., 0].ravel(), width)
+    row, top, bottom = _neighbours(event_map[..., 1].ravel(), height)
+    footprints = np.empty(height * width, _FOOTPRINT)
+    footprints["across"] = (left + 1j * right) * (top + bottom)
+    footprints["down"] = bottom / np.maximum(top + bottom, np.finfo(np.float32).tiny)
+    footprints["corner"] = row * width + column
+    return footprints
 
 
 def _neighbours(position: Array, size: int) -> tuple[Array, Array, Array]:
