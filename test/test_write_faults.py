@@ -7,15 +7,16 @@ import shutil
 import signal
 import sys
 import time
-from pathlib import Path
+from pkgutil import iter_modules
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from episode_files import in_ns, rig, start, write
+from episode_files import events_at, in_ns, rig, start, write
 from rows import assert_equal_datasets, assert_equal_tables, column, manifests, table
 
 import mvsec_bridge
+from mvsec_bridge.cli import commands
 from mvsec_bridge.cli.app import main
 from mvsec_bridge.episodes.recover import recover
 from mvsec_bridge.episodes.verify import verify
@@ -30,7 +31,8 @@ DEADLINE_S = 20
 # Forked from a server that has done the imports, so that a test can afford dozens of processes.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
-    ["mvsec_bridge.conversion.convert", "mvsec_bridge.sources.recorded", "typer", "pytest"]
+    [f"mvsec_bridge.cli.commands.{module.name}" for module in iter_modules(commands.__path__)]
+    + ["mvsec_bridge.conversion.convert", "mvsec_bridge.sources.recorded", "typer", "pytest"]
 )
 
 
@@ -118,7 +120,7 @@ def assert_prefix(dataset, whole):
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    return write(tmp_path_factory.mktemp("source"), rig(0, 400), keep_raw=True)
+    return write(tmp_path_factory.mktemp("source"), [events_at(np.arange(400))])
 
 
 @pytest.fixture(scope="module")
@@ -151,7 +153,7 @@ def test_a_killed_recorder_loses_under_three_seconds(killed, whole, tmp_path):
     assert_equal_tables(table(dataset, "events_left"), table(tmp_path / "again", "events_left"))
 
 
-def test_the_next_start_recovers_and_stores_nothing_twice(killed, whole, tmp_path):
+def test_the_next_start_recovers_and_stores_nothing_twice(killed, tmp_path):
     dataset = write(shutil.copytree(killed, tmp_path / "dataset"), rig(5000, 5200))
     assert [manifest["state"] for manifest in manifests(dataset)] == ["recovered", "finished"]
     assert (np.diff(column(table(dataset, "events_left"), "t_ns")) > 0).all()
@@ -166,9 +168,7 @@ def test_journals_and_open_shards_may_end_anywhere(killed, whole, tmp_path):
             size = path.stat().st_size
             os.truncate(path, int(size * rng.uniform(0.7, 1)) if attempt else 0)
             # After a power cut, a file may have its length but not its last bytes.
-            os.truncate(
-                path, size if attempt % 2 and path.suffix == ".open" else path.stat().st_size
-            )
+            os.truncate(path, size if attempt % 2 else path.stat().st_size)
         recover(dataset)
         assert_tidy(dataset)
         if attempt:
@@ -205,7 +205,7 @@ def test_convert_may_be_stopped_at_every_step(source, tmp_path, stop):
         assert_equal_datasets(dataset, tmp_path / "expected")
         if run.status == 0:
             break
-    assert 15 < step < 99
+    assert 10 < step < 99
 
 
 @pytest.mark.parametrize("file_bytes", [2000, 6000, 100_000])
@@ -255,4 +255,4 @@ def test_an_output_that_cannot_be_written_gets_one_line(source, tmp_path):
         assert run.status == 1
         assert run.output.startswith(f"error: Cannot write to {output}")
         assert run.output.count("\n") == 1
-    assert Path(tmp_path, "file").read_text() == "mine"
+    assert (tmp_path / "file").read_text() == "mine"

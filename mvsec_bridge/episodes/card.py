@@ -1,6 +1,7 @@
 """The dataset's README.md, which is also its Hugging Face card."""
 
 import hashlib
+import json
 import logging
 import re
 import uuid
@@ -43,8 +44,11 @@ Each file in `episodes/` holds an episode's calibration, settings and counts.
 
 def shard_digest(manifests: Sequence[Manifest]) -> str:
     """Hash the list of shards, so that any change to the rows changes the result."""
-    listing = [(m.episode_id, m.state, m.gravity, m.shards) for m in manifests]
-    return hashlib.sha256(repr(listing).encode()).hexdigest()[:16]
+    listing = [
+        [m.episode_id, m.state, m.gravity, [[s.path, s.rows, s.checksum] for s in m.shards]]
+        for m in manifests
+    ]
+    return hashlib.sha256(json.dumps(listing).encode()).hexdigest()[:16]
 
 
 def read_card(dataset: Path) -> str | None:

@@ -39,7 +39,7 @@ class EventReader:
     def window(self, start_ns: int, end_ns: int) -> Events:
         first_ns, last_ns = self._spans_ns.T
         parts = {}
-        for index in np.flatnonzero((last_ns >= start_ns) & (first_ns < end_ns)):
+        for index in np.flatnonzero((last_ns >= start_ns) & (first_ns < end_ns)).tolist():
             events = _read_group(*self._groups[index])
             low, high = events.t_ns.searchsorted([start_ns, end_ns])
             parts[index] = events[low:high]
@@ -66,7 +66,7 @@ class EventReader:
         order = np.flatnonzero((last_ns >= low_ns) & (first_ns <= high_ns))
         order = order[np.argsort(first_ns[order], kind="stable")]
         waiting: dict[int, Events] = {}
-        for position, index in enumerate(order, 1):
+        for position, index in enumerate(order.tolist(), 1):
             events = _read_group(*self._groups[index])
             low, high = events.t_ns.searchsorted(low_ns), events.t_ns.searchsorted(high_ns, "right")
             waiting[index] = events[low:high]
@@ -76,8 +76,10 @@ class EventReader:
                 next_ns = first_ns[order[position]]
                 for key, events in ready.items():
                     # Equal stamps stay in the order of the file.
-                    side = "right" if key < order[position:].min() else "left"
-                    split = int(events.t_ns.searchsorted(next_ns, side))
+                    goes_first = key < order[position:].min()
+                    split = int(
+                        events.t_ns.searchsorted(next_ns, "right" if goes_first else "left")
+                    )
                     ready[key] = events[:split]
                     if split < len(events):
                         waiting[key] = events[split:]

@@ -1,25 +1,34 @@
-"""The journal beside an open shard: an Arrow IPC stream that can be read up to any cut."""
+"""The journal beside an open shard: Arrow record batches, each after its length and checksum.
 
+Arrow's own stream has no checksums, and a power cut can leave zeros within a file.
+"""
+
+import struct
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
+import xxhash
+
+from mvsec_bridge.errors import DatasetError
+
+HEADER = struct.Struct("<QQ")
 
 
 class Journal:
     """Unbuffered, so that whatever was appended outlives the process."""
 
-    def __init__(self, path: Path, schema: pa.Schema) -> None:
+    def __init__(self, path: Path) -> None:
         self._file = pa.OSFile(bytes(path), "wb")
-        self._stream = pa.ipc.new_stream(self._file, schema)
 
     @property
     def size(self) -> int:
         return self._file.tell()
 
     def append(self, batch: pa.RecordBatch) -> None:
-        self._stream.write_batch(batch)
+        message = batch.serialize()
+        self._file.write(HEADER.pack(len(message), xxhash.xxh3_64_intdigest(message)))
+        self._file.write(message)
 
     def close(self) -> None:
         self._file.close()
@@ -27,10 +36,20 @@ class Journal:
 
 def read_journal(path: Path, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     """Yield the whole batches before the first that is cut short or damaged."""
-    # Mapped, so that a damaged length allocates nothing.
-    with pa.memory_map(bytes(path)) as file, suppress(pa.ArrowException, OSError):
-        stream = pa.ipc.open_stream(file)
-        if stream.schema == schema:
-            for batch in stream:
+    with pa.OSFile(bytes(path)) as file:
+        while len(header := file.read(HEADER.size)) == HEADER.size:
+            size, checksum = HEADER.unpack(header)
+            if size > file.size() - file.tell():
+                return
+            message = file.read_buffer(size)
+            if xxhash.xxh3_64_intdigest(message) != checksum:
+                return
+            try:
+                batch = pa.ipc.read_record_batch(message, schema)
                 batch.validate(full=True)
-                yield batch
+            except (pa.ArrowException, OSError, EOFError) as error:
+                raise DatasetError(
+                    f"The journal {path} does not hold the rows of its table. Recover with the "
+                    "mvsec_bridge that recorded it, or remove it."
+                ) from error
+            yield batch

@@ -1,7 +1,7 @@
 """Frames and samples as table rows, and back."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import cv2
@@ -115,7 +115,7 @@ def snapshot_row(stream: str, sample: Snapshot) -> Row:
 
 def _layout_text(dtype: np.dtype[Any]) -> str:
     """Describe a point so that ``numpy.dtype(json.loads(text))`` gives its layout back."""
-    fields = dtype.fields or {}
+    fields: Mapping[str, Any] = dtype.fields or {}
     formats = [f"{kind.shape or ''}{kind.base.str}" for kind, *_ in fields.values()]
     offsets = [field[1] for field in fields.values()]
     layout = {"names": list(fields), "formats": formats, "offsets": offsets}

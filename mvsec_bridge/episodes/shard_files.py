@@ -51,7 +51,7 @@ def _parquet_options(table: str, live: bool) -> dict[str, object]:
 class ShardFile:
     """A shard under a hidden name, with a journal beside it when recording live."""
 
-    def __init__(self, path: Path, journal_schema: pa.Schema | None) -> None:
+    def __init__(self, path: Path, live: bool) -> None:
         path.parent.mkdir(exist_ok=True)
         self.path = path
         self.rows = 0
@@ -59,9 +59,7 @@ class ShardFile:
         self._working = hidden(path, "open")
         self._working.unlink(missing_ok=True)
         self._file = pa.OSFile(bytes(self._working), "wb")
-        self._journal = None
-        if journal_schema is not None:
-            self._journal = Journal(hidden(path, "journal"), journal_schema)
+        self._journal = Journal(hidden(path, "journal")) if live else None
 
     @property
     def size(self) -> int:
@@ -89,7 +87,7 @@ class RowFile(ShardFile):
 
     def __init__(self, path: Path, live: bool) -> None:
         table = path.parent.name
-        super().__init__(path, SCHEMAS[table] if live else None)
+        super().__init__(path, live)
         self._most_rows = GROUP_FRAMES if table == "frames" else 2**20
         self._writer = pq.ParquetWriter(self._file, SCHEMAS[table], **_parquet_options(table, live))
         self._batches: list[pa.RecordBatch] = []
@@ -146,7 +144,7 @@ class EventFile(ShardFile):
     """A shard of events. Its journal holds only the footer's entries, so none is written twice."""
 
     def __init__(self, path: Path, episode_id: int, live: bool) -> None:
-        super().__init__(path, _GROUP_INDEX if live else None)
+        super().__init__(path, live)
         self._episode_id = episode_id
         self._entries: list[bytes] = []
         self._file.write(event_pages.MAGIC)

@@ -54,8 +54,8 @@ class EpisodeSink:
     def sample(self, stream: str, sample: Sample, outlier: bool = False) -> None:
         if isinstance(sample, CameraInfo) or (stream == "tf_static" and isinstance(sample, Poses)):
             latch(self._latched, stream, sample)
-            for episode in self._episodes.values():
-                episode.manifest.latched = dict(self._latched)
+            for begun in self._episodes.values():
+                begun.manifest.latched = dict(self._latched)
             return
         if not size_of(sample):
             return
