@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from statistics import median_high, median_low
 
 import numpy as np
 
 from mvsec_bridge.episodes.manifest import Manifest
-from mvsec_bridge.report.comparison import DISAGREES, MEASURED, SHORT, STILL
+from mvsec_bridge.report.comparison import DISAGREES, MEASURED, SHORT, STILL, UNCLEAR
 from mvsec_bridge.report.excerpt import REACH_NS
 from mvsec_bridge.report.measurements import Measurements
 from mvsec_bridge.report.stereo import Stereo
@@ -18,10 +19,12 @@ GOOD, UNCHECKED, WARNING, BAD = LEVELS = ("good", "unchecked", "warning", "bad")
 _MISSING_SHARE = 0.0, 0.05
 _GAP_SHARE = 0.0, 0.2
 _ROWS_WITHOUT_SHARE = 0.05, 0.9
-_OFFSET_MS = 0.0, 10.0
+_OFFSET_MS = 0.0, 25.0
 _ROW_ERROR_PX = 0.5, 1.5
+_REGION_ERROR_PX = 0.6, 3.0
 _SCALE_ERROR = 0.05, 0.12
 _AXES_ERROR_DEG = 3.0, 8.0
+_DEPTH_SCALE_ERROR = 0.1, 0.25
 _DEPTH_MISFIT = 0.01, 0.03
 _HOT_SHARE = 0.01, np.inf
 _UNCOVERED_SHARE = 0.9, 0.999
@@ -85,13 +88,18 @@ def _losses(manifest: Manifest, found: Measurements) -> Iterator[Check]:
 
 def _streams(manifest: Manifest, found: Measurements) -> Iterator[Check]:
     reach_s = REACH_NS / 1e9
-    for stream in found.streams:
+    timed = [stream for stream in found.streams if np.isfinite(stream.start_s)]
+    # Most streams set the norm, since the anchor itself may be the one that strays.
+    usual_start_s = median_low([stream.start_s for stream in timed] or [0])
+    usual_end_s = median_high([stream.end_s for stream in timed] or [0])
+    for stream in timed:
         name = stream.stream
-        leads_s = stream.start_s, stream.end_s - found.seconds
-        apart = stream.start_s > found.seconds + reach_s or stream.end_s < -reach_s
+        leads_s = stream.start_s - usual_start_s, stream.end_s - usual_end_s
+        apart = max(stream.start_s - usual_end_s, usual_start_s - stream.end_s) > reach_s
         if apart or (abs(leads_s[0]) > reach_s > 2 * abs(leads_s[0] - leads_s[1])):
-            remedy = offset_warning(name, leads_s[0] * 1e9, manifest.plan["time_offsets_ns"])
-            yield Check("streams", BAD, f"{name} seems to be on another clock.", remedy)
+            if name != "frames":
+                remedy = offset_warning(name, leads_s[0] * 1e9, manifest.plan["time_offsets_ns"])
+                yield Check("streams", BAD, f"{name} seems to be on another clock.", remedy)
             continue
         if gaps_s := [gap.length_s for gap in stream.gaps if gap.length_s > _LONG_GAP_S]:
             level = _level(sum(gaps_s) / max(stream.end_s - stream.start_s, 1e-9), _GAP_SHARE)
@@ -103,7 +111,7 @@ def _streams(manifest: Manifest, found: Measurements) -> Iterator[Check]:
             text = f"{stream.frames_without:,} of {found.frames:,} frames have no {name}."
             yield Check("streams", level, text, "The setting require leaves out incomplete rows.")
         elif max(leads_s[0], -leads_s[1]) > max(1, _ROWS_WITHOUT_SHARE[0] * found.seconds):
-            span = f"{stream.start_s:.1f} to {stream.end_s:.1f} s of {found.seconds:.1f} s"
+            span = f"{stream.start_s:.1f} to {stream.end_s:.1f} s, of {usual_end_s:.1f} s"
             yield Check("streams", WARNING, f"{name} runs only from {span}.")
 
 
@@ -112,7 +120,7 @@ def _timing(found: Measurements) -> Iterator[Check]:
     by_status: dict[str, list[str]] = {}
     for clock in clocks:
         by_status.setdefault(clock.status, []).append(clock.stream)
-    measured = by_status.pop(MEASURED, [])
+    by_status.pop(MEASURED, None)
     if off := [clock for clock in clocks if clock.is_off]:
         leads = (
             f"{c.stream} is stamped {abs(c.offset_ms):.1f} ms "
@@ -122,9 +130,12 @@ def _timing(found: Measurements) -> Iterator[Check]:
         level = _level(max(abs(clock.offset_ms) for clock in off), _OFFSET_MS)
         remedy = f"Convert or record again with --time-offsets {found.motion.time_offsets}"
         yield Check("timing", level, "; ".join(leads) + ".", remedy)
-    elif measured:
-        most_ms = max(abs(c.offset_ms) + c.sigma_ms for c in clocks if c.status == MEASURED)
-        yield Check("timing", GOOD, f"{len(measured)} streams share a clock, to {most_ms:.1f} ms.")
+    for chain in dict.fromkeys(clock.chain for clock in clocks if not off):
+        if members := [c for c in clocks if c.chain == chain and c.status == MEASURED]:
+            names = list(dict.fromkeys([chain, *(clock.stream for clock in members)]))
+            who = " and ".join(names) if len(names) < 3 else f"{len(names)} streams"
+            most_ms = max(abs(clock.offset_ms) + clock.sigma_ms for clock in members)
+            yield Check("timing", GOOD, f"{who} share a clock, to {most_ms:.1f} ms.")
     for status, streams in by_status.items():
         names = ", ".join(streams)
         if status == DISAGREES:
@@ -134,6 +145,11 @@ def _timing(found: Measurements) -> Iterator[Check]:
             text = f"There is {status} to tell the time offset of {names}."
             remedy = "Record a few seconds of turning the rig to and fro, facing some texture."
             yield Check("timing", UNCHECKED, text, remedy)
+        elif status == UNCLEAR:
+            # Events always fit their own camera's images, while the others may just be noisy.
+            level = WARNING if any(s.startswith("events") for s in streams) else UNCHECKED
+            remedy = "Check the topics, the calibration, and that the images are sharp."
+            yield Check("timing", level, f"No time offset clearly fits {names}.", remedy)
         else:
             yield Check("timing", UNCHECKED, f"No time offset is known for {names}: {status}.")
 
@@ -177,14 +193,20 @@ def _stereo(stereo: Stereo, remedy: str) -> Iterator[Check]:
     elif np.isnan(stereo.row_error_px):
         yield Check("calibration", UNCHECKED, f"Too few corners match to check the rows of {pair}.")
     else:
-        level = _level(stereo.row_error_px, _ROW_ERROR_PX)
+        levels = (
+            _level(stereo.row_error_px, _ROW_ERROR_PX),
+            _level(stereo.worst_region_px, _REGION_ERROR_PX),
+        )
+        level = worst(levels)
         verb = "agree to" if level == GOOD else "differ by"
-        text = f"Rectified rows of {pair} {verb} {stereo.row_error_px:.2f} px."
+        text = f"Rows of {pair} {verb} {stereo.row_error_px:.2f} px"
+        uneven = level != GOOD and stereo.worst_region_px > stereo.row_error_px
+        text += f", and by {stereo.worst_region_px:.2f} px in places." if uneven else "."
         yield Check("calibration", level, text, "" if level == GOOD else remedy)
     if stereo.disparity_px < -_ROW_ERROR_PX[0]:
         text = f"The disparity between {pair} is negative: {stereo.disparity_px:.1f} px."
         yield Check("calibration", BAD, text, f"The cameras may be swapped. {remedy}")
-    if (level := _level(abs(stereo.depth_ratio - 1), (0.1, 0.25))) != GOOD:
+    if (level := _level(abs(stereo.depth_ratio - 1), _DEPTH_SCALE_ERROR)) != GOOD:
         text = f"Disparity gives {stereo.depth_ratio:.2f} times the depth in the rows."
         yield Check("calibration", level, text, f"The baseline or a unit may be wrong. {remedy}")
 

@@ -1,17 +1,25 @@
 """Compares every stream that shows motion with another, and says whose clock is off."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from mvsec_bridge.episodes.manifest import Manifest
-from mvsec_bridge.report.comparison import ALONE, MEASURED, STILL, UNCALIBRATED, Comparison
+from mvsec_bridge.report.comparison import (
+    ALONE,
+    MEASURED,
+    SHORT,
+    STILL,
+    UNCALIBRATED,
+    UNCLEAR,
+    Comparison,
+)
 from mvsec_bridge.report.depth_timing import compare_depth
 from mvsec_bridge.report.event_timing import compare_events
 from mvsec_bridge.report.excerpt import Excerpt
-from mvsec_bridge.report.rotation_timing import compare_rotation
+from mvsec_bridge.report.rotation_timing import CLEAR_VARIATION_RAD_S, compare_rotation, variation
 from mvsec_bridge.report.rotations import Rates, Turning, image_rates
 from mvsec_bridge.samples import Array, Events
 from mvsec_bridge.settings import ns_to_seconds
@@ -19,22 +27,26 @@ from mvsec_bridge.streams import CAMERAS, STREAMS
 
 TOLERANCE_MS = 2.5
 _SIGMAS = 3
+_LEAST_SIGMA_MS = 0.1
+_MOST_SIGMA_MS = 2.0
+_VAGUEST_MS = 20.0
 
 
 @dataclass(frozen=True)
 class Clock:
-    """``offset_ms`` is how far a stream's stamps are ahead of the clock that most streams share."""
+    """``offset_ms`` is how late a stream is stamped, by the clock that most of its chain share.
+
+    Streams are in one chain if comparisons link them. ``chain`` names the one at its root, which
+    alone may have no ``comparison``.
+    """
 
     stream: str
     status: str
     offset_ms: float
     sigma_ms: float
+    is_off: bool
+    chain: str
     comparison: Comparison | None
-    """None for a stream that the others were compared with."""
-
-    @property
-    def is_off(self) -> bool:
-        return bool(abs(self.offset_ms) > max(TOLERANCE_MS, _SIGMAS * self.sigma_ms))
 
 
 @dataclass(frozen=True)
@@ -79,7 +91,10 @@ def measure_motion(
         track, camera = episode.track(), episode.views["left"].camera
         unknown = Comparison(stream, "", ALONE if camera else UNCALIBRATED)
         comparisons.append(compare_depth(excerpt, track) if track and camera else unknown)
-    clocks = common_clock(comparisons)
+    elif plan["depth_source"] == "lidar" and plan["pose_stream"] != "lidar_odometry":
+        comparisons.append(Comparison("lidar", "", ALONE))
+    moves = any(variation(r.values) > CLEAR_VARIATION_RAD_S for r in rates.values() if len(r))
+    clocks = common_clock([_judged(comparison, moves) for comparison in comparisons])
     curves = [
         Curve(stream, (r.start_s + r.end_s) / 2, np.degrees(np.linalg.norm(r.values, axis=1)))
         for stream, r in rates.items()
@@ -106,56 +121,56 @@ def _compare_rotations(
 
 
 def common_clock(comparisons: list[Comparison]) -> list[Clock]:
-    """Chain the comparisons. In each chain, the largest group of streams that agree is right."""
-    by_stream = {comparison.stream: comparison for comparison in comparisons}
+    """Chain the comparisons, and count each offset from the clock of its chain."""
+    links = {c.stream: c for c in comparisons}
     named = {name for c in comparisons for name in (c.stream, c.against)}
-    chains: dict[str, list[Clock]] = {}
+    chains: dict[str, dict[str, tuple[float, float]]] = {}
     for stream in (stream for stream in STREAMS if stream in named):
-        root, offset_ms, sigma_ms = stream, 0.0, 0.0
-        while (link := by_stream.get(root)) and link.status == MEASURED:
-            root, offset_ms = link.against, offset_ms + link.lead_ms
+        root, lead_ms, sigma_ms = stream, 0.0, _LEAST_SIGMA_MS
+        while (link := links.get(root)) and link.status == MEASURED:
+            root, lead_ms = link.against, lead_ms + link.lead_ms
             sigma_ms = float(np.hypot(sigma_ms, link.sigma_ms))
-        clock = Clock(stream, MEASURED, offset_ms, sigma_ms, by_stream.get(stream))
-        chains.setdefault(root, []).append(clock)
-    clocks = {clock.stream: clock for chain in chains.values() for clock in _centred(chain)}
-    for stream, clock in clocks.items():
-        if clock.status != MEASURED:
-            causes = [by_stream[stream]] if stream in by_stream else []
-            cause = (causes or [c for c in comparisons if c.against == stream])[0].status
-            status = clock.status if cause == MEASURED else cause
-            clocks[stream] = replace(clock, status=status, offset_ms=np.nan, sigma_ms=np.nan)
+        chains.setdefault(root, {})[stream] = lead_ms, sigma_ms
+    clocks = {}
+    for root, chain in chains.items():
+        failed = links.get(root)
+        if failed is None and len(chain) == 1:
+            failed = next(link for link in links.values() if link.against == root)
+        if failed and failed.status in (ALONE, UNCALIBRATED) and len(chain) > 1:
+            failed = None
+        centre_ms, centre_sigma_ms = chain[root] if failed else _centre_ms(chain.values())
+        for stream, (lead_ms, sigma_ms) in chain.items():
+            offset_ms, sigma_ms = lead_ms - centre_ms, max(sigma_ms, centre_sigma_ms)
+            is_off = _differs(offset_ms, sigma_ms)
+            status = MEASURED if is_off or abs(offset_ms) <= TOLERANCE_MS else SHORT
+            status = failed.status if failed and stream == root else status
+            if status != MEASURED:
+                offset_ms = sigma_ms = np.nan
+            clocks[stream] = Clock(
+                stream, status, offset_ms, sigma_ms, is_off, root, links.get(stream)
+            )
     return [clocks[stream] for stream in STREAMS if stream in clocks]
 
 
-def _centred(chain: list[Clock]) -> list[Clock]:
-    """Count offsets from the largest group. On a tie, the left camera's group is the first."""
-    if len(chain) == 1:
-        return [replace(chain[0], status=ALONE)]
+def _differs(offset_ms: float, sigma_ms: float) -> bool:
+    return bool(abs(offset_ms) > max(TOLERANCE_MS, _SIGMAS * sigma_ms))
 
-    def seen_from(centre_ms: float, centre_sigma_ms: float) -> list[Clock]:
-        return [
-            replace(c, offset_ms=c.offset_ms - centre_ms, sigma_ms=max(c.sigma_ms, centre_sigma_ms))
-            for c in chain
-        ]
 
+def _judged(found: Comparison, moves: bool) -> Comparison:
+    """Set aside a vague result that is not far from zero. Blame stillness only on a still rig."""
+    if found.sigma_ms > max(_MOST_SIGMA_MS, min(abs(found.lead_ms) / _SIGMAS, _VAGUEST_MS)):
+        return replace(found, status=SHORT if moves else STILL)
+    return replace(found, status=UNCLEAR) if moves and found.status == STILL else found
+
+
+def _centre_ms(leads_ms: Collection[tuple[float, float]]) -> tuple[float, float]:
+    """Return the lead of the largest group that agrees, and its error. The first wins a tie."""
     groups = (
-        [
-            c
-            for c, seen in zip(chain, seen_from(a.offset_ms, a.sigma_ms), strict=True)
-            if not seen.is_off
-        ]
-        for a in chain
-        if a.sigma_ms <= TOLERANCE_MS
+        [(b, sigma_b) for b, sigma_b in leads_ms if not _differs(a - b, max(sigma_a, sigma_b))]
+        for a, sigma_a in leads_ms
     )
-    group = max(groups, key=lambda group: sum(c.sigma_ms <= TOLERANCE_MS for c in group))
-    weights = np.array([1 / (clock.sigma_ms**2 + 0.01) for clock in group])
-    centre_ms = float(np.average([clock.offset_ms for clock in group], weights=weights))
-    clocks = seen_from(centre_ms, min(clock.sigma_ms for clock in group))
-    sure = [clock.is_off or clock.sigma_ms <= TOLERANCE_MS for clock in clocks]
-    return [
-        clock if is_sure and sum(sure) > 1 else replace(clock, status=STILL)
-        for clock, is_sure in zip(clocks, sure, strict=True)
-    ]
+    leads, sigmas = np.array(max(groups, key=len)).T
+    return float(np.average(leads, weights=sigmas**-2)), float(sigmas.min())
 
 
 def _setting(clocks: list[Clock], manifest: Manifest) -> str:

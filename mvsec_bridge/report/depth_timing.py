@@ -10,7 +10,7 @@ from mvsec_bridge.report.excerpt import Excerpt, Shot
 from mvsec_bridge.samples import Array
 from mvsec_bridge.sync.poses import PoseTrack
 
-_APART_NS = 190_000_000
+_APART_NS = 190_000_000, 90_000_000
 _MOST_PAIRS = 16
 _POINTS = 100
 # A point that misses by much more than this share of its depth is hidden, or has moved.
@@ -19,7 +19,8 @@ _TOLERANCE = 0.005
 
 def compare_depth(excerpt: Excerpt, track: PoseTrack) -> Comparison:
     plan = excerpt.episode.manifest.plan
-    pairs = excerpt.pairs("depth", _APART_NS, _MOST_PAIRS)
+    # Maps further apart tell the time better, but a short recording has too few of those.
+    pairs = max((excerpt.pairs("depth", apart_ns, _MOST_PAIRS) for apart_ns in _APART_NS), key=len)
     misses = [_misses(excerpt, track, *pair) for pair in pairs]
     misses = [miss for miss in misses if np.isfinite(miss).any()]
     scores = np.array([_score(miss) for miss in misses])

@@ -10,7 +10,7 @@ from mvsec_bridge.report.excerpt import Excerpt
 from mvsec_bridge.samples import Array, Events
 
 _MOST_LISTED = 200
-_MOST_EVENTS_A_CHUNK = 25_000
+_MOST_EVENTS_A_CHUNK = 60_000
 
 
 @dataclass(frozen=True)

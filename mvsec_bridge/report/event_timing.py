@@ -11,7 +11,7 @@ from mvsec_bridge.report.comparison import SHIFTS_S, Comparison, best_shift
 from mvsec_bridge.report.excerpt import Excerpt, spread
 from mvsec_bridge.samples import Array, Events
 
-_MOST_IMAGES = 32
+_MOST_IMAGES = 48
 # Subtracting the sum this far before and after removes slow drift, such as a hot pixel's.
 _FLANK_STEPS = 30
 
@@ -33,8 +33,7 @@ def compare_events(excerpt: Excerpt, side: str, events: Events) -> Comparison:
         weights = detail.take(row * detail.shape[1] + column) * np.where(events.p[near], 1, -1)
         sums = np.concatenate([[0], weights.cumsum()])[edges - edges[0]]
         flanks = np.pad(sums, _FLANK_STEPS, mode="edge")
-        score = 2 * sums - flanks[: len(sums)] - flanks[-len(sums) :]
-        scores.append(score)
+        scores.append(2 * sums - flanks[: len(sums)] - flanks[-len(sums) :])
     return best_shift(f"events_{side}", f"image_{side}", np.array(scores))
 
 

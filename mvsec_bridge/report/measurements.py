@@ -56,10 +56,11 @@ def measure(excerpt: Excerpt) -> Measurements:
 
 
 def _raw_stamps_ns(excerpt: Excerpt) -> dict[str, Array]:
-    """Return the stamps of the sweeps and pictures that ``keep_raw`` stored."""
+    """Return the stamps of the sweeps and pictures that ``keep_raw`` stored near the middle."""
     parts: dict[str, list[Array]] = {}
     for table in ("lidar", "images"):
-        for shard in excerpt.episode.shards(table):
+        shards = excerpt.episode.shards(table)
+        for shard in shards[max(len(shards) // 2 - 1, 0) :][:3]:
             rows = shard.read(range(len(shard.group_starts) - 1), ["stream", "stamp_ns"])
             for (stream,), indices in split_by(rows, ["stream"]).items():
                 t_ns = to_numpy(rows["stamp_ns"])[indices]

@@ -14,8 +14,9 @@ from mvsec_bridge.streams import SIDES
 from mvsec_bridge.sync.match import NEAR_NS
 
 # More events than this would hide the picture that they are to be compared with.
-_MOST_EVENTS_A_PIXEL = 0.07
+_MOST_EVENTS_A_PIXEL = 0.12
 _WIDEST_PX = 640
+_DARK_GREY, _BLANK_GREY = 70, 240
 _JPEG = (
     *(cv2.IMWRITE_JPEG_QUALITY, 82),
     *(cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444),
@@ -62,10 +63,11 @@ def _panels(
     if (depth_m := excerpt.depth(row, side)) is not None:
         backgrounds.append(("depth", "depth", colour_depth(depth_m, range_m)))
     if (rgb := excerpt.rgb(side, row)) is not None:
-        backgrounds.append(("the image", side, rgb))
+        backgrounds.append(("the image", side, _lifted(rgb)))
     record = excerpt.episode.manifest.streams.get(f"events_{side}")
-    if not backgrounds and record and record.width * record.height:
-        backgrounds.append(("", "frames", np.zeros((record.height, record.width, 3), np.uint8)))
+    if len(backgrounds) < 2 and record and record.width * record.height:
+        blank = np.full((record.height, record.width, 3), _BLANK_GREY, np.uint8)
+        backgrounds.append(("", side, blank))
     panels = []
     for name, source, rgb in backgrounds:
         caption = name.capitalize()
@@ -74,6 +76,13 @@ def _panels(
             caption = f"{count:,} events{name and ' over '}{name}"
         panels.append(Panel(side, caption, _jpeg(rgb)))
     return panels
+
+
+def _lifted(rgb: Array) -> Array:
+    """Brighten a dark picture, as a DAVIS takes indoors, until its median is a dark grey."""
+    median = max(float(np.median(rgb[::4, ::4])), 4)
+    gamma = min(np.log(_DARK_GREY / 255) / np.log(min(median, 254) / 255), 1)
+    return cv2.LUT(rgb, (255 * np.linspace(0, 1, 256) ** gamma).round().astype(np.uint8))
 
 
 def _jpeg(rgb: Array) -> bytes:

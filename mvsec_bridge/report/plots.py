@@ -14,6 +14,7 @@ from mvsec_bridge.report.scene import Depth, Trajectory
 from mvsec_bridge.report.stream_health import StreamHealth
 
 _INK, _BLUE, _RED, _GREY = "#55606e", "#2563c9", "#d1342f", "#e3e7ed"
+_LEAST_EXTENT_M = 0.05
 _CARD_INCHES = 4.7, 2.9
 STYLE = {
     **mpl.rcParamsDefault,
@@ -73,7 +74,7 @@ def rotation(curves: list[Curve]) -> bytes:
             axes.plot(curve.t_s[shown], curve.speed_deg_s[shown], look, **style)
         axes.set_xlabel("time (s)")
         axes.locator_params("x", nbins=10 // len(stretches) + 1)
-    row[0].set(ylabel="rate of turn (°/s)", ylim=(0, None))
+    row[0].set(ylabel="rate of turn (°/s)", ylim=(0, max(row[0].get_ylim()[1], 10)))
     row[-1].legend(loc="upper left", bbox_to_anchor=(1, 1.04))
     return _svg(row[0])
 
@@ -84,6 +85,8 @@ def trajectory(path: Trajectory) -> bytes:
     axes.plot(x, y, color=_BLUE)
     axes.plot(x[0], y[0], "o", color=_BLUE, markerfacecolor="white", label="start")
     axes.plot(x[-1], y[-1], "s", color=_BLUE, label="end")
+    # A rig at rest should look it, rather than show its tracker's jitter.
+    axes.update_datalim([(-_LEAST_EXTENT_M,) * 2, (_LEAST_EXTENT_M,) * 2])
     axes.set_aspect("equal", "datalim")
     axes.legend()
     return _svg(axes)

@@ -11,10 +11,10 @@ from mvsec_bridge.report.features import Tracker
 from mvsec_bridge.report.histogram import Histogram, histogram
 from mvsec_bridge.samples import Array
 
-LEAST_MATCHES = 30
-
-_MOST_FRAMES = 10
-_APART_NS = 30_000_000
+_LEAST_MATCHES = 25
+_MOST_FRAMES = 12
+_REGIONS_A_SIDE = 4
+_APART_NS = 30_000_000, 90_000_000
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Stereo:
     """Of ``corners`` followed in the first camera, ``matches`` were also found in the second.
 
     The errors are medians, NaN if unknown. ``depth_ratio`` is depth from disparity over the rows'.
+    ``worst_region_px`` is the row error of the worst part of the image, where a lens model shows.
     """
 
     cameras: tuple[str, ...]
@@ -29,6 +30,7 @@ class Stereo:
     matches: int
     row_error_px: float
     row_error_95_px: float
+    worst_region_px: float
     disparity_px: float
     depth_ratio: float
     row_errors_px: Histogram | None
@@ -48,18 +50,18 @@ def _measure(excerpt: Excerpt, cameras: tuple[str, ...]) -> Stereo:
     first, second = (tracker.view.camera for tracker in trackers)
     assert first and second
     partner_ns = dict(zip(excerpt.rows, excerpt.stamps_ns[cameras[1]].tolist(), strict=True))
-    pairs = excerpt.pairs(cameras[0], _APART_NS, _MOST_FRAMES) or excerpt.pairs(
-        cameras[0], 3 * _APART_NS, _MOST_FRAMES
-    )
+    pairs = max((excerpt.pairs(cameras[0], ns, _MOST_FRAMES) for ns in _APART_NS), key=len)
     parts = [
         _match(excerpt, cameras, trackers, shot, later, partner_ns[shot.row])
         for shot, later in pairs
         if partner_ns[shot.row] != MISSING_NS
     ]
-    found = np.concatenate([np.empty((0, 3)), *parts])
+    found = np.concatenate([np.empty((0, 4)), *parts])
     matched = found[np.isfinite(found[:, :2]).all(axis=1)]
-    if len(matched) < LEAST_MATCHES:
-        return Stereo(cameras, len(found), len(matched), np.nan, np.nan, np.nan, np.nan, None)
+    if len(matched) < _LEAST_MATCHES:
+        return Stereo(
+            cameras, len(found), len(matched), np.nan, np.nan, np.nan, np.nan, np.nan, None
+        )
     offset_m = second.offset_m - first.offset_m
     along = int(abs(offset_m[1]) > abs(offset_m[0]))  # A vertical pair aligns columns instead.
     row_errors_px = matched[:, 1 - along]
@@ -68,13 +70,18 @@ def _measure(excerpt: Excerpt, cameras: tuple[str, ...]) -> Stereo:
     # Far points say little, as their disparity is within the calibration's own error.
     near = (expected_px > 3) & (disparities_px > 0)
     ratios = expected_px[near] / disparities_px[near]
+    regions = (row_errors_px[matched[:, 3] == region] for region in np.unique(matched[:, 3]))
     return Stereo(
         cameras,
         len(found),
         len(matched),
         *np.quantile(abs(row_errors_px), [0.5, 0.95]),
+        max(
+            (abs(np.median(part)) for part in regions if len(part) >= _LEAST_MATCHES),
+            default=np.nan,
+        ),
         np.median(disparities_px),
-        np.median(ratios) if len(ratios) >= LEAST_MATCHES else np.nan,
+        np.median(ratios) if len(ratios) >= _LEAST_MATCHES else np.nan,
         histogram(row_errors_px, max(1.0, np.quantile(abs(row_errors_px), 0.95))),
     )
 
@@ -87,7 +94,7 @@ def _match(
     later: Shot,
     partner_ns: int,
 ) -> Array:
-    """Return each corner's rectified shift in x and y into the second camera, and its depth."""
+    """Return each corner's rectified shift in x and y into the second camera, depth and region."""
     left, right = trackers
     picture = left.prepare(excerpt.grey(cameras[0], shot.row))
     corners = left.corners(picture)
@@ -103,7 +110,11 @@ def _match(
     depth_m = excerpt.depth(shot.row) if cameras[0] == "left" else None
     column, row = corners.astype(np.intp).T
     z_m = np.full(len(row), np.nan) if depth_m is None else depth_m[row, column]
-    return np.column_stack([shifts_px, np.where(z_m > 0, z_m, np.nan)])
+    assert left.view.camera is not None
+    cells = corners * _REGIONS_A_SIDE // (left.view.camera.width, left.view.camera.height)
+    return np.column_stack(
+        [shifts_px, np.where(z_m > 0, z_m, np.nan), cells @ (1, _REGIONS_A_SIDE)]
+    )
 
 
 def _rectified(tracker: Tracker, positions: Array) -> Array:

@@ -28,7 +28,7 @@ class Gap:
 
 @dataclass(frozen=True)
 class Distances:
-    """From each frame to the stream's sample in its row, or else to the nearest one."""
+    """From each frame to the stream's sample in its row, or else to the nearest around it."""
 
     median_ms: float
     most_ms: float
@@ -128,6 +128,7 @@ def _distances(excerpt: Excerpt, stream: str, stamps_ns: Mapping[str, Array]) ->
         own_ns = excerpt.stamps_ns.get(stream.removeprefix("image_"), excerpt.stamps_ns["depth"])
         signed_ns = (own_ns - frames_ns)[own_ns != MISSING_NS]
     elif len(own_ns := np.sort(stamps_ns.get(stream, []))):
+        frames_ns = frames_ns[(frames_ns >= own_ns[0]) & (frames_ns <= own_ns[-1])]
         after = own_ns.searchsorted(frames_ns)
         early_ns, late_ns = (own_ns.take(at, mode="clip") - frames_ns for at in (after - 1, after))
         signed_ns = np.where(abs(early_ns) <= abs(late_ns), early_ns, late_ns)
