@@ -2,6 +2,7 @@
 
 import random
 
+from mcap.reader import make_reader
 from mcap.writer import CompressionType, IndexType
 from mcap.writer import Writer as McapWriter
 from rosbags import rosbag1, rosbag2
@@ -73,3 +74,26 @@ def read_bag(*paths, **selection):
     bags = open_bags(paths)
     messages = [(topic.name, log_ns, data) for topic, log_ns, data in bags.messages(**selection)]
     return messages, bags.losses
+
+
+def chunks(path, layout):
+    """Return each chunk's data as (start, end, first time, last time), by the other readers."""
+    if layout in ROS1:
+        with rosbag1.Reader(path) as reader:
+            found = [(reader.chunks[info.pos], info) for info in reader.chunk_infos]
+            # rosbags gives the end time plus one.
+            return [
+                (c.datapos, c.datapos + c.datasize, i.start_time, i.end_time - 1) for c, i in found
+            ]
+    with path.open("rb") as file:
+        return [
+            (end - c.compressed_size, end, c.message_start_time, c.message_end_time)
+            for c in make_reader(file).get_summary().chunk_indexes
+            for end in [c.chunk_start_offset + c.chunk_length]
+        ]
+
+
+def patch(path, position, data):
+    with path.open("r+b") as file:
+        file.seek(position)
+        file.write(data)

@@ -11,9 +11,17 @@ import tracemalloc
 import lz4.frame
 import pytest
 import zstandard
-from bag_files import LAYOUTS, MCAP_OPTIONS, ROS1, START_NS, make_messages, read_bag, write_bag
-from mcap.reader import make_reader
-from rosbags import rosbag1
+from bag_files import (
+    LAYOUTS,
+    MCAP_OPTIONS,
+    ROS1,
+    START_NS,
+    chunks,
+    make_messages,
+    patch,
+    read_bag,
+    write_bag,
+)
 
 from mvsec_bridge.bags import compression, open_bags
 from mvsec_bridge.bags.storage import Damage
@@ -21,29 +29,6 @@ from mvsec_bridge.errors import InputError
 
 MESSAGES = make_messages()
 PLAIN = ["ros1", "mcap", "mcap-unchunked"]
-
-
-def chunks(path, layout):
-    """Return each chunk's data as (start, end, first time, last time), by the other readers."""
-    if layout in ROS1:
-        with rosbag1.Reader(path) as reader:
-            found = [(reader.chunks[info.pos], info) for info in reader.chunk_infos]
-            # rosbags gives the end time plus one.
-            return [
-                (c.datapos, c.datapos + c.datasize, i.start_time, i.end_time - 1) for c, i in found
-            ]
-    with path.open("rb") as file:
-        return [
-            (end - c.compressed_size, end, c.message_start_time, c.message_end_time)
-            for c in make_reader(file).get_summary().chunk_indexes
-            for end in [c.chunk_start_offset + c.chunk_length]
-        ]
-
-
-def patch(path, position, data):
-    with path.open("r+b") as file:
-        file.seek(position)
-        file.write(data)
 
 
 def drop_index(path):

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 
+import cv2
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from bag_files import START_NS
+from wire_messages import serialised
 
 import mvsec_bridge
 from mvsec_bridge.bags.writer import BagWriter
@@ -189,3 +191,13 @@ def test_real_bags_give_their_events_without_settings(real_data, names, count, o
     events = Events.concatenate(samples["events_left"])
     assert (len(events), events.p.sum(), losses) == (count, on, [])
     assert sum_x in (None, events.x.sum())
+
+
+def test_small_pictures_that_unpack_to_large_images_come_a_few_at_a_time(tmp_path):
+    png = cv2.imencode(".png", np.zeros((500, 500), np.uint8))[1].tobytes()
+    data, _ = serialised("ros1", types.COMPRESSED_IMAGE, format="png", data=png)
+    with BagWriter(tmp_path / "a.bag", "ros1") as bag:
+        for _ in range(20):
+            bag.write("/davis/left/image_raw/compressed", types.COMPRESSED_IMAGE, 1, data)
+    batches = BagSource([bag.path], load_settings()).read(["image_left"])
+    assert [len(batch.arrivals) for batch in batches] == [2] * 10

@@ -25,6 +25,7 @@ from mvsec_bridge.limits import MAX_MESSAGE_BYTES
 from mvsec_bridge.samples import Cloud, Imu
 from mvsec_bridge.wire import encode, types
 from mvsec_bridge.wire.batches import BatchDecoder, Message
+from mvsec_bridge.wire.packet_fields import PacketReader
 from mvsec_bridge.wire.transcode import to_cdr
 
 SEEDS = st.integers(0, 2**32 - 1)
@@ -281,7 +282,10 @@ def whole_message(form, type_name):
 def test_every_length_is_checked_against_the_bytes_present(form, type_name):
     whole, stream = whole_message(form, type_name), STREAM_OF_TYPE[type_name]
     wrong = [whole[:end] for end in range(len(whole))] + [whole + bytes(8)]
-    samples, losses = decode(stream, type_name, form, wrong)
+    # A whole message comes first, so that its layout is the one expected.
+    before = decode(stream, type_name, form, [whole])
+    samples, losses = decode(stream, type_name, form, [whole], wrong)
+    samples, losses = samples[len(before[0]) :], losses[len(before[1]) :]
     assert (samples, [loss.cause for loss in losses]) == ([], ["malformed"] * len(wrong))
 
     huge = [whole[:at] + b"\xff\xff\xff\x7f" + whole[at + 4 :] for at in range(min(len(whole), 90))]
@@ -318,3 +322,29 @@ def test_a_batch_keeps_order_and_indexes_around_bad_messages():
     assert [loss.detail.split(":")[0] for loss in batch.losses] == ["/image", "/imu"]
     with pytest.raises(SettingsError, match="cannot feed lidar"):
         decoder.add_stream("lidar", "/imu", types.IMU, ros1=True)
+
+
+@pytest.mark.parametrize(
+    ("definition", "words"),
+    [
+        ("Nothing[] a\n" + "=" * 80 + "\nMSG: any_msgs/Nothing\n", "array of empty messages"),
+        ("string[100000] a", "over the limit"),
+        ("Any[] a", "cannot be read"),
+        ("float64[] a", "do not fit"),
+    ],
+)
+def test_a_definition_cannot_make_endless_work_of_four_bytes(definition, words):
+    with pytest.raises(MessageError, match=words):
+        to_cdr("any_msgs/Any", b"\xff\xff\xff\x7f", definition)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@few
+@given(seed=SEEDS, frame_ids=FRAME_IDS)
+def test_each_packet_is_read_by_its_own_layout(form, seed, frame_ids):
+    reader = PacketReader(form == "ros1")
+    for index, frame_id in enumerate(sorted(2 * frame_ids)):
+        given = {"header": {"frame_id": frame_id}, "encoding": "e" * (seed % 5 + index // 3)}
+        data, m = serialised(form, types.EVENT_PACKET, seed + index, **given)
+        head = stamp_ns(m.header.stamp), frame_id, m.height, m.width, m.seq, m.time_base
+        assert reader.read(data) == (*head, m.encoding, m.is_bigendian, m.events.tobytes())

@@ -107,6 +107,16 @@ class Bags:
             if run:
                 yield run
 
+    def files_of(self, topic: BagTopic, first_ns: int, last_ns: int) -> list[Path]:
+        """Return the files in which a topic runs between two record times."""
+        files = {}
+        for storage in self._storages:
+            for channel, (_, start_ns, end_ns) in storage.totals.channels.items():
+                is_topic = _key(storage.channels[channel]) == _key(topic)
+                if is_topic and start_ns <= last_ns and first_ns <= end_ns:
+                    files[storage.name] = None
+        return list(files)
+
     def _tasks(self, topics: Iterable[str | BagTopic] | None, end_ns: int | None) -> list[Task]:
         chosen = set(self.topics if topics is None else topics)
         tasks = []

@@ -8,21 +8,23 @@ from pathlib import Path
 from mvsec_bridge.bags import BagTopic, open_bags
 from mvsec_bridge.bags.merge import Gap
 from mvsec_bridge.errors import SettingsError
-from mvsec_bridge.samples import Batch
+from mvsec_bridge.samples import Batch, Loss
 from mvsec_bridge.settings import Settings, ns_to_seconds
 from mvsec_bridge.sources.base import TopicInfo
 from mvsec_bridge.sources.names import names_from_path
 from mvsec_bridge.sources.topics import describe, is_tum_rig, mapping_problem
 from mvsec_bridge.streams import STREAMS
 from mvsec_bridge.sync.association import pair_stamps
-from mvsec_bridge.wire.batches import BatchDecoder, Message
-from mvsec_bridge.wire.types import kind_of
+from mvsec_bridge.wire.batches import BatchDecoder, MessageFields
+from mvsec_bridge.wire.types import COMPRESSED_IMAGE, kind_of
 
 log = logging.getLogger(__name__)
 
 _BATCH_NS = 250_000_000
 _BATCH_BYTES = 4 * 2**20
-_BATCH_MESSAGES = 4096
+# What a message adds to a batch beyond its bytes. A small picture may unpack to a huge image.
+_MESSAGE_BYTES = 1024
+_PICTURE_BYTES = _BATCH_BYTES // 2
 # How many of a stream's first messages still matter when reading starts later.
 _LATCHED_MESSAGES = {"tf_static": 10_000} | {
     name: 1 for name, stream in STREAMS.items() if stream.kind == "camera_info"
@@ -94,16 +96,20 @@ class BagSource:
         end_ns = None if settings.end_ns is None else bags.first_ns + settings.end_ns
         duration_ns = max(1, min(end_ns or bags.last_ns, bags.last_ns) - start_ns)
         losses = list(bags.losses)
-        messages: list[Message] = []
+        messages: list[MessageFields] = []
 
         def take_batch(log_ns: int) -> Batch:
-            batch = decoder.decode(messages[:])
-            batch.losses += losses
+            batch = decoder.decode(messages)
+            batch.losses = [self._with_file(loss, messages) for loss in batch.losses] + losses
             batch.progress = min(max((log_ns - start_ns) / duration_ns, 0.0), 1.0)
             messages.clear()
             losses.clear()
             return batch
 
+        extra_bytes = {
+            topic: _PICTURE_BYTES if topic.type == COMPRESSED_IMAGE else _MESSAGE_BYTES
+            for topic in streams_by_topic
+        }
         size = until_ns = 0
         seek_ns = start_ns if settings.start_ns else None
         for run in bags.runs(streams_by_topic, seek_ns, end_ns, earlier):
@@ -118,9 +124,15 @@ class BagSource:
                         decoder.skip(stream, data.messages)
                         losses += [data.loss._replace(stream=stream)] if data.loss else []
                     else:
-                        messages.append(Message(stream, log_ns, data))
-                        size += len(data) + _BATCH_BYTES // _BATCH_MESSAGES
+                        messages.append((stream, log_ns, data))
+                        size += len(data) + extra_bytes[topic]
         yield take_batch(start_ns + duration_ns)
+
+    def _with_file(self, loss: Loss, messages: Sequence[MessageFields]) -> Loss:
+        """A decoder knows only the topic of a bad message."""
+        span_ns = messages[0][1], messages[-1][1]
+        files = self._bags.files_of(self._topics[loss.stream], *span_ns) or self.files
+        return loss._replace(detail=f"{' or '.join(map(str, files))}, {loss.detail}")
 
     def pair_depth(self) -> dict[int, int]:
         """Pair colour with depth by TUM's rule, over the whole recording."""

@@ -25,6 +25,10 @@ class Message(NamedTuple):
     data: Data
 
 
+MessageFields = tuple[str, int, Data]
+"""A ``Message``, or a plain tuple, which is much quicker to make."""
+
+
 class BatchDecoder:
     """Decodes the streams of one recording. Give it each stream's messages in order.
 
@@ -66,7 +70,7 @@ class BatchDecoder:
         """Count messages that will not be decoded, so that later samples keep their index."""
         self._counts[stream] = self._counts.get(stream, 0) + count
 
-    def decode(self, messages: Sequence[Message]) -> Batch:
+    def decode(self, messages: Sequence[MessageFields]) -> Batch:
         """Return the samples in order of arrival, and a ``Loss`` for each bad message.
 
         The events, IMU readings or poses of a stream become one sample, which stands where their

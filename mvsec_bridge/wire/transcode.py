@@ -1,16 +1,17 @@
 """ROS 1 messages to ROS 2's CDR: a rig's types field by field, and the rest through rosbags."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial
-from typing import TYPE_CHECKING
+from functools import cache, lru_cache, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mvsec_bridge.limits import MAX_DEFINITION_FIELDS
 from mvsec_bridge.samples import Array
 from mvsec_bridge.wire import types
 from mvsec_bridge.wire.clouds import read_cloud, write_cloud
 from mvsec_bridge.wire.event_arrays import PIECE_EVENTS, blank_records, record_type, write_records
-from mvsec_bridge.wire.faults import MalformedError
+from mvsec_bridge.wire.faults import MalformedError, OversizedError
 from mvsec_bridge.wire.fields import Data, Reader, Writer
 from mvsec_bridge.wire.packet_fields import read_packet, write_packet
 from mvsec_bridge.wire.series import SHAPES, Shape
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from rosbags.typesys.store import Typestore
 
 _ROS2_HEADER = "builtin_interfaces/Time stamp\nstring frame_id"
+# What ROS 2, and so rosbags, puts into a message without fields.
+_PLACEHOLDER_FIELD = "structure_needs_at_least_one_member"
 
 
 def to_cdr(type_name: str, data: Data, ros1_definition: str) -> bytes:
@@ -46,10 +49,37 @@ def cdr_typestore(type_name: str, ros1_definition: str) -> "Typestore":
         package = name.partition("/")[0]
         found = types.own_types(package) if kind else get_types_from_msg(ros1_definition, name)
         store.register(found | get_types_from_msg(_ROS2_HEADER, "std_msgs/msg/Header"))
+        _check_work(store, name)
         store.get_msgdef(name)
     except (TypesysError, KeyError, SyntaxError, RecursionError):
         raise MalformedError(f"the definition of {name} cannot be read") from None
     return store
+
+
+def _check_work(store: "Typestore", name: str) -> None:
+    """Refuse a definition that would keep rosbags busy without reading bytes."""
+    from rosbags.interfaces import Nodetype
+
+    @cache
+    def measure(kind: Nodetype, detail: Any) -> tuple[int, bool]:
+        """Return how many fields a node unrolls to, and whether it takes any bytes in ROS 1."""
+        if kind == Nodetype.BASE:
+            return 1, True
+        if kind == Nodetype.NAME:
+            fields = store.fielddefs[detail][1]
+            parts = [measure(*node) for field, node in fields if field != _PLACEHOLDER_FIELD]
+            return 1 + sum(count for count, _ in parts), any(has for _, has in parts)
+        element, length = detail
+        count, has_bytes = measure(*element)
+        if not has_bytes:
+            raise MalformedError(f"the definition of {name} has an array of empty messages")
+        is_number = element[0] == Nodetype.BASE and element[1][0] != "string"
+        return count if is_number or kind == Nodetype.SEQUENCE else count * length, True
+
+    if measure(Nodetype.NAME, name)[0] > MAX_DEFINITION_FIELDS:
+        raise OversizedError(
+            f"the definition of {name} is over the limit of {MAX_DEFINITION_FIELDS} fields"
+        )
 
 
 def _through_rosbags(name: str, data: Data, ros1_definition: str) -> bytes:
