@@ -19,7 +19,8 @@ def is_comment(line: str) -> bool:
 
 def data_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     """Yield lines with their numbers from 1, without comments or the titles above the data."""
-    in_data, titles = False, []
+    in_data = False
+    titles: list[tuple[int, str]] = []
     for number, line in enumerate(lines, 1):
         if is_comment(line):
             continue

@@ -11,8 +11,9 @@ from mvsec_bridge.sync.association import associate, pair_stamps
 
 def all_pairs(first, second, offset, limit):
     first, second, pairs = set(first), set(second), []
-    for distance, a, b in sorted((abs(a - (b + offset)), a, b) for a in first for b in second):
-        if distance < limit and a in first and b in second:
+    near = [(d, a, b) for a in first for b in second if (d := abs(a - (b + offset))) < limit]
+    for _, a, b in sorted(near):
+        if a in first and b in second:
             first.remove(a)
             second.remove(b)
             pairs.append((a, b))

@@ -147,7 +147,7 @@ class _Archive:
         weakref.finalize(self, scratch.close)
         try:
             names = self._unpack(scratch)
-        except (
+        except (  # type: ignore[misc]  # isal's stub declares an instance.
             *(tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error),
             *(isal_zlib.error, EOFError, ValueError, RuntimeError),
         ) as error:

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from isal import isal_zlib
 
 from mvsec_bridge.wire.faults import DamagedPictureError
-from mvsec_bridge.wire.pictures import check_image_size
+from mvsec_bridge.wire.pictures import PNG_START, check_image_size
 
-_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _HEADER_BYTES = 33
 _END = b"\0\0\0\0IEND\xaeB`\x82"
 _STORED_BYTES = 2**16 - 1
@@ -17,16 +16,16 @@ _MOST_BYTES_A_PIXEL = 8
 
 def without_compression(picture: bytes) -> bytes:
     """Return the same PNG with its rows stored as they are. Other pictures pass unchanged."""
-    if not picture.startswith(_START) or len(picture) < _HEADER_BYTES:
+    if not picture.startswith(PNG_START) or len(picture) < _HEADER_BYTES:
         return picture
-    width, height = struct.unpack_from(">II", picture, len(_START))
+    width, height = struct.unpack_from(">II", picture, len(PNG_START))
     check_image_size(width, height)
     start, packed = _find_rows(memoryview(picture))
     inflater = isal_zlib.decompressobj()
     try:
         # The spare pixel of each row covers its filter bytes, also where it is interlaced.
         rows = inflater.decompress(packed, (width + 1) * (height + 1) * _MOST_BYTES_A_PIXEL)
-    except isal_zlib.error as error:
+    except isal_zlib.error as error:  # type: ignore[misc]  # isal's stub declares an instance.
         raise DamagedPictureError(f"the {width}×{height} picture is damaged: {error}") from None
     if not inflater.eof:
         raise DamagedPictureError(f"the {width}×{height} picture is cut short, or overlong")

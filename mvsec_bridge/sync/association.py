@@ -10,6 +10,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
+from operator import sub
 from typing import TypeVar
 
 from mvsec_bridge.errors import InputError
@@ -96,7 +97,8 @@ def _closest_first(
     line = sorted(range(len(times)), key=times.__getitem__)
     # Neighbours that are closer to each other than to any third are a pair whatever the rest do.
     # That settles nearly all of a real recording, without a heap.
-    gaps = [limit, *(times[right] - times[left] for left, right in pairwise(line)), limit]
+    in_order: list[Stamp] = [times[index] for index in line]
+    gaps = [limit, *map(sub, in_order[1:], in_order), limit]
     pairs = [
         (left, right) if left < right else (right, left)
         for left, right, before, gap, after in zip(

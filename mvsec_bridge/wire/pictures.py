@@ -10,7 +10,7 @@ from mvsec_bridge.samples import Array
 from mvsec_bridge.wire.faults import DamagedPictureError, EncodingError, OversizedError
 from mvsec_bridge.wire.fields import Data
 
-_PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _PNG_END = re.compile(b"IEND")
 _JPEG_START = b"\xff\xd8\xff"
 _JPEG_END = re.compile(b"\xff\xd9")
@@ -50,8 +50,8 @@ def decode_picture(data: Data) -> Array:
 
 def _inspect(data: Data) -> tuple[int, int, bool]:
     """Return the width, the height and whether the end marker is there."""
-    if data[: len(_PNG_START)] == _PNG_START:
-        width, height = struct.unpack_from(">II", data, len(_PNG_START))
+    if data[: len(PNG_START)] == PNG_START:
+        width, height = struct.unpack_from(">II", data, len(PNG_START))
         return width, height, _PNG_END.search(data) is not None
     if data[: len(_JPEG_START)] != _JPEG_START:
         raise EncodingError(
