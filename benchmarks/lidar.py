@@ -79,7 +79,8 @@ def accuracy(work: Path) -> Table:
 
 
 def _span(shares: list[float], digits: int) -> str:
-    return f"{min(shares) * 100:.{digits}f} to {max(shares):.{digits}%}"
+    ends = (f"{share:.{digits}%}" for share in (min(shares), max(shares)))
+    return " to ".join(dict.fromkeys(ends))
 
 
 def _with_truth(work: Path, scene: str, seed: int, poses: str) -> Iterator[tuple[Array, Array]]:

@@ -87,8 +87,7 @@ class Frame:
             track = self._track()
             if track is not None:
                 track = track.moved(self.plan.T_pose_cam)
-            depth_m = self._lidar_depth.depth(side, self.stamp_ns, self._match.clouds, track)
-            return None if depth_m is None else Image(self.stamp_ns, depth_m)
+            return self._lidar_depth.depth(side, self.stamp_ns, self._match.clouds, track)
         stream = self.plan.depth_streams.get(side, "")
         view = self.plan.views[side]
         depth = self._mapped(stream, np.asarray if "rect" in stream else view.depth)

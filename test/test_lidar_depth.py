@@ -138,7 +138,7 @@ def test_a_moving_object_leaves_no_trail(convert):
 
 @pytest.mark.parametrize("point_time", [True, False])
 def test_a_street_is_deskewed_by_point_times_or_by_azimuth(convert, point_time):
-    # The car moves 0.5 m during a sweep, so skewed sweeps are off by over 1%.
+    # The car moves 0.5 m during a sweep, so sweeps left skewed are off by 0.7% in the median.
     simulation = rig("street", point_time=point_time)
     assert_score(with_truth(convert(simulation), simulation.truth), 0.35, 0.004, 0.007)
 
@@ -171,8 +171,9 @@ def test_poses_of_a_body_give_the_same_depth(convert, tmp_path):
     stamps_ns = simulation.truth.stamps("pose")
     with BagWriter(tmp_path / "body.bag", "ros1") as bag:
         poses = from_matrices(simulation.truth.pose(stamps_ns, "lidar"))
+        poses[:, :2] += 5e5, 4e6
         for stamp_ns, values in zip(stamps_ns.tolist(), poses, strict=True):
-            message = encode.pose(stamp_ns, values + [5e5, 4e6, 0, 0, 0, 0, 0], "utm", True)
+            message = encode.pose(stamp_ns, values, "utm", True)
             bag.write("/body", "geometry_msgs/msg/PoseStamped", stamp_ns, message)
     settings = {"topics": "pose=/body", "T_cam_body": T_cam_body.ravel().tolist()}
     dataset = convert(replace(simulation, gt=tmp_path / "body.bag"), **settings)
@@ -188,6 +189,14 @@ def test_without_poses_single_sweeps_are_projected_and_it_says_so(tmp_path):
     assert_score(pairs, coverage=0.03, median_error=0.01, wrong=0.03)
     assert score_depth(pairs).coverage < 0.05
     assert np.isnan(column(table(tmp_path / "out", "frames"), "pose")).all()
+
+
+def test_a_single_sweep_keeps_its_own_stamp(convert):
+    simulation = rig(seconds=0.6, streams="lidar,pose,image_left")
+    frames = table(convert(simulation, anchor="image", pose_source="none"), "frames")
+    sweeps_ns = simulation.truth.stamps("lidar")
+    nearest = abs(column(frames, "stamp_ns")[:, None] - sweeps_ns).argmin(axis=1)
+    assert np.array_equal(column(frames, "depth_stamp_ns"), sweeps_ns[nearest])
 
 
 def test_a_calibration_without_the_lidar_says_so_and_the_rest_is_written(convert, tmp_path, caplog):

@@ -216,7 +216,7 @@ def make_camera(
 def make_calibration(
     cameras: Mapping[str, Camera], T_left_lidar: ArrayLike | None = None, origin: str = ""
 ) -> Calibration:
-    """Complete a rig: rectify each pair that has no R and P, and place a pair that has only them."""
+    """Complete a rig: rectify each pair that has no R and P, and place one that has only them."""
     rig = {name: cameras[name] for name in CAMERAS if name in cameras}
     if left := rig.get("left"):
         rig["left"] = replace(left, T_cam_left=np.eye(4))

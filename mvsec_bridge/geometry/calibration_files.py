@@ -33,7 +33,7 @@ _MVSEC_SCENES = ("indoor_flying", "outdoor_day", "outdoor_night", "motorcycle")
 
 
 def load_calibration(paths: Sequence[Path] | Path) -> Calibration:
-    """Read one camchain, or a zip or folder that holds one, or camera_info files from the left on."""
+    """Read a camchain, a zip or folder that holds one, or camera_info files from the left on."""
     paths = [Path(paths)] if isinstance(paths, str | Path) else list(map(Path, paths))
     if not 1 <= len(paths) <= len(CAMERAS):
         raise CalibrationError(
@@ -147,7 +147,7 @@ def _parse(text: str, origin: str) -> Section:
 
 
 def _without_preamble(text: str) -> str:
-    """Blank what precedes the first key, such as OpenCV's ``%YAML:1.0``. Lines keep their numbers."""
+    """Blank what precedes the first key, such as OpenCV's ``%YAML:1.0``. Line numbers stay."""
     first = _FIRST_KEY.search(text)
     if first is None or len(text) > MAX_YAML_BYTES:
         return text
@@ -157,7 +157,7 @@ def _without_preamble(text: str) -> str:
 def _read_camera_info(file: Section) -> Camera:
     if file.get("camera_matrix") is None:
         raise CalibrationError(
-            "It has neither cam0 nor camera_matrix. Give a Kalibr camchain or a ROS camera_info file."
+            "It has neither cam0 nor camera_matrix. Give a camchain or a ROS camera_info file."
         )
     return make_camera(
         file["image_width"],

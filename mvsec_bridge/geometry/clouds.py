@@ -45,7 +45,7 @@ def timed_points(cloud: Cloud, period_ns: int) -> tuple[Array, Array]:
 
 
 def spin_period_ns(stamps_ns: Array) -> int:
-    """Return the time of a turn, at a whole rate so that jitter cannot change it. 10 Hz if unknown."""
+    """Return the time of a turn, at a whole rate, which jitter cannot change. 10 Hz if unknown."""
     steps_ns = np.sort(np.diff(stamps_ns))
     steps_ns = steps_ns[steps_ns > 0]
     rate_hz = round(1e9 / steps_ns[(len(steps_ns) - 1) // 2]) if len(steps_ns) else 10

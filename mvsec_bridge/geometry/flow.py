@@ -20,10 +20,10 @@ def flow(view: View, depth_m: Array, T_world_from: Array, T_world_to: Array) -> 
 def reproject_depth(view: View, depth_m: Array, T_world_from: Array, T_world_to: Array) -> Array:
     """Return the depth map that the moved view has of the same points, keeping the nearest."""
     u, v, z = _reproject(view, depth_m, T_world_from, T_world_to)
-    return nearest_depth(u, v, z, *depth_m.shape[::-1])
+    return _nearest_depth(u, v, z, *depth_m.shape[::-1])
 
 
-def nearest_depth(u: Array, v: Array, z: Array, width: int, height: int) -> Array:
+def _nearest_depth(u: Array, v: Array, z: Array, width: int, height: int) -> Array:
     """Return the least z that falls on each pixel, H×W float32, and NaN where none does."""
     column, row = np.rint(u), np.rint(v)
     inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)

@@ -12,7 +12,7 @@ from mvsec_bridge.geometry.sweeps import KNOTS, SECTORS, Scan, Sweep
 from mvsec_bridge.geometry.view import View
 from mvsec_bridge.geometry.visibility import Visibility
 from mvsec_bridge.limits import MAX_LIDAR_MAP_POINTS
-from mvsec_bridge.samples import Array, Cloud
+from mvsec_bridge.samples import Array, Cloud, Image
 from mvsec_bridge.streams import SIDES
 from mvsec_bridge.sync.poses import PoseTrack
 
@@ -68,11 +68,11 @@ class LidarDepth:
 
     def depth(
         self, side: str, stamp_ns: int, clouds: Sequence[Cloud], track: PoseTrack | None
-    ) -> Array | None:
-        """Return H×W float32 at ``stamp_ns``, or None if no sweep or no calibration serves.
+    ) -> Image | None:
+        """Return float32 metres at ``stamp_ns``, or None if no sweep or no calibration serves.
 
         ``track`` holds the raw left camera's poses. Where it has none, the nearest sweep is used
-        alone and as measured.
+        alone and as measured, under its own stamp.
         """
         eye = self._eyes.get(side)
         if eye is None or not clouds:
@@ -86,12 +86,13 @@ class LidarDepth:
             scans = self._cached_scans(clouds, period_ns, stamp_ns)
             sweeps, T_left_sweeps, used = self._place(scans, stamp_ns, track)
             if sweeps:
-                return _render(eye, sweeps, T_left_sweeps, ages_s[used])
+                return Image(stamp_ns, _render(eye, sweeps, T_left_sweeps, ages_s[used]))
         if abs(clouds[0].stamp_ns - stamp_ns) > _SINGLE_SWEEP_NS:
             return None
         (scan,) = self._cached_scans(clouds[:1], period_ns, stamp_ns)
         sweep = scan.deskewed(np.tile(np.eye(4), (KNOTS, 1, 1)))
-        return _render(eye, [sweep], self._T_left_lidar[None], ages_s[:1])
+        depth_m = _render(eye, [sweep], self._T_left_lidar[None], ages_s[:1])
+        return Image(clouds[0].stamp_ns, depth_m)
 
     def _cached_scans(self, clouds: Sequence[Cloud], period_ns: int, stamp_ns: int) -> list[Scan]:
         with self._lock:
@@ -108,7 +109,7 @@ class LidarDepth:
     def _place(
         self, scans: Sequence[Scan], stamp_ns: int, track: PoseTrack
     ) -> tuple[list[Sweep], Array, Array]:
-        """Return the sweeps that have poses, their transforms to the left camera, and their numbers.
+        """Return the sweeps that have poses, their transforms to the left camera and numbers.
 
         Each is de-skewed into a frame of its own, as float32 is too coarse for a world in UTM.
         """
@@ -126,7 +127,7 @@ class LidarDepth:
         T_world_knots = T_world_knots[used] @ self._T_left_lidar
         T_world_sweeps = T_world_knots[np.arange(len(used)), known[used].argmax(axis=1)]
         T_sweep_knots = np.linalg.inv(T_world_sweeps)[:, None] @ T_world_knots
-        sweeps = [scans[i].deskewed(T) for i, T in zip(used, T_sweep_knots, strict=True)]
+        sweeps = [scans[i].deskewed(T) for i, T in zip(used.tolist(), T_sweep_knots, strict=True)]
         return sweeps, np.linalg.inv(T_world_left) @ T_world_sweeps, used
 
 

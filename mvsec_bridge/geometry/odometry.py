@@ -52,7 +52,8 @@ class _Turn:
 
     def deskewed(self, twist: Array) -> Array:
         """``twist`` is the lidar's angular and linear velocity, in its own frame."""
-        velocities = np.cross(twist[:3], self.points_m) + twist[3:]
+        x, y, z = twist[:3]
+        velocities = self.points_m @ [(0, z, -y), (-z, 0, x), (y, -x, 0)] + twist[3:]
         return self.points_m + self.times_s[:, None] * velocities
 
 

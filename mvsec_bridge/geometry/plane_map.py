@@ -70,7 +70,7 @@ class PlaneMap:
             self._planes = self._planes[kept]
 
     def match(self, points_m: Array, level: Array) -> tuple[Array, Array, Array, Array]:
-        """Return the points' numbers that have a plane, its normals, their distances, its thickness."""
+        """Return the numbers of points that have a plane, with its normal, distance, thickness."""
         keys, within_m = self._locate(points_m, level)
         rows, found = self._find(keys)
         numbers = np.flatnonzero(found)

@@ -27,7 +27,7 @@ class Sweep:
 
 
 class Scan:
-    """A cloud's points in order of azimuth, from ``seam_rad`` on, and the times of its ``KNOTS``."""
+    """A cloud's points in order of azimuth, from ``seam_rad`` on, and the times of its knots."""
 
     def __init__(self, cloud: Cloud, period_ns: int, seam_rad: float) -> None:
         points_m, offsets_s = timed_points(cloud, period_ns)

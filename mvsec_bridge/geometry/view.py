@@ -39,7 +39,7 @@ class View:
             camera is not None
             and rectify
             and not (
-                camera.lens.is_ideal and (camera.K == K).all() and (camera.R == np.eye(3)).all()
+                camera.lens.is_ideal and (camera.K == K).all() and (np.eye(3) == camera.R).all()
             )
         )
 
