@@ -92,6 +92,7 @@ def record(
             while not (_has_ended(playing) or _has_ended(recorder) or meanwhile()):
                 run.memory_mb.append((time.monotonic() - ready_at, _resident_mb(recorder)))
                 time.sleep(_POLL_S)
+            maps = Path(f"/proc/{recorder.pid}/maps").read_text()
             asked_at = time.monotonic()
             os.kill(recorder.pid, stop)
             os.waitid(os.P_PID, recorder.pid, os.WEXITED | os.WNOWAIT)
@@ -101,6 +102,10 @@ def record(
             if playing.wait() or recorder.wait() not in (0, -signal.SIGKILL):
                 raise RuntimeError(f"The recording failed:\n{player_said()}{recorder_said()}")
             run.played_s, run.behind_s = played_and_behind_s(player_said())
+    if stop == signal.SIGKILL:
+        # Only a killed process leaves its shared memory behind.
+        for name in set(re.findall(r"/dev/shm/fast\w+", maps)):
+            Path(name).unlink(missing_ok=True)
     run.manifests = load_manifests(dataset)
     return run
 

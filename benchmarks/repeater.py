@@ -15,7 +15,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mvsec_bridge.bags import open_bags
-from mvsec_bridge.nodes.player import cdr_messages
+from mvsec_bridge.nodes.playback import Playback
+from mvsec_bridge.nodes.playing import Player, cdr_messages
 from mvsec_bridge.nodes.process import Stop, ros_node
 from mvsec_bridge.simulator.motion import PERIOD_NS
 from mvsec_bridge.simulator.truth import START_NS
@@ -71,9 +72,6 @@ def restamped(due: Due) -> bytes:
 def main() -> None:
     seconds, paths, stop = float(sys.argv[1]), list(map(Path, sys.argv[2:])), Stop()
     with ros_node("repeater", ()) as node:
-        from mvsec_bridge.nodes.playback import Playback
-        from mvsec_bridge.nodes.playing import Player
-
         messages = schedule(paths, seconds)
         player = Player(node, Playback.of(open_bags(paths), paths), stop)
         player.wait_for("recorder")

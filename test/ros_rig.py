@@ -21,6 +21,8 @@ from mvsec_bridge.nodes import message_packages
 from mvsec_bridge.nodes.environment import private_domain, profile_environment
 
 DEADLINE_S = 120
+# A prelude for tests that would only sit out the planning and the diagnostics' period.
+QUICK = "from mvsec_bridge.nodes import health, live; live._PLANNING_S = health._PERIOD_S = 0.2\n"
 
 
 def upstream(*modules):

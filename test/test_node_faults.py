@@ -1,6 +1,7 @@
 """Signals, a slow or full disk, and bad arguments."""
 
 import resource
+import shutil
 import signal
 import time
 
@@ -8,11 +9,12 @@ import numpy as np
 import pytest
 from ros_data import EVENTS, PACKET_EVENTS, converted, light, packet
 from ros_rig import assert_accounted, assert_same_rows, assert_within, manifests, rig_fixture, table  # noqa: F401
+    QUICK,
 from running import cli
 
 
-def assert_prefix(dataset, sim, episode=0):
-    events, truth = table(dataset, "events_left", episode), sim.truth.events("left")
+def assert_prefix(dataset, sim):
+    events, truth = table(dataset, "events_left"), sim.truth.events("left")
     assert 0 < events.num_rows <= len(truth)
     for column in ("t_ns", "x", "y", "p"):
         np.testing.assert_array_equal(events[column], getattr(truth, column)[: events.num_rows])
@@ -22,7 +24,7 @@ def assert_prefix(dataset, sim, episode=0):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_repeated_signals_in_mid_recording_leave_whole_shards_and_status_0(rig, number):
     sim = light()
-    recorder = rig.record("--calibration", sim.camchain)
+    recorder = rig.record("--calibration", sim.camchain, prelude=QUICK)
     status = rig.diagnostics()
     player = rig.play(*sim.inputs, "--rate", "0.2", "--wait-for", "recorder")
     status("events_left", lambda values: "events" in values)
@@ -41,35 +43,27 @@ def test_repeated_signals_in_mid_recording_leave_whole_shards_and_status_0(rig, 
     player.interrupt()
 
 
-def kill_in_mid_recording(rig, sim):
-    """Kill the recorder after over 3 s of a recording. Return how many left events it had."""
-    recorder = rig.record("--calibration", sim.camchain)
+def test_after_sigkill_recover_or_the_next_start_saves_an_exact_prefix_short_by_at_most_3_s(rig):
+    sim = light(seconds=10)
+    a_second = sim.truth.options.event_rate
+    recorder = rig.record("--calibration", sim.camchain, prelude=QUICK)
     status = rig.diagnostics()
     player = rig.play(*sim.inputs, "--wait-for", "recorder")
-    least = 3.5 * sim.truth.options.event_rate
-    taken = status("events_left", lambda values: int(values.get("events", 0)) > least)["events"]
+    taken = status("events_left", lambda values: int(values.get("events", 0)) > 3.5 * a_second)
     recorder.send(signal.SIGKILL)
     recorder.finish(-signal.SIGKILL)
     player.interrupt()
-    return int(taken)
 
+    mended = shutil.copytree(rig.dataset, rig.folder / "mended")
+    assert cli("recover", mended).returncode == 0
+    assert assert_prefix(mended, sim) >= int(taken["events"]) - 3 * a_second
+    assert table(mended, "frames").num_rows
+    assert_accounted(mended)
 
-def test_after_sigkill_recover_saves_an_exact_prefix_that_lacks_at_most_3_s(rig):
-    sim = light(seconds=10)
-    taken = kill_in_mid_recording(rig, sim)
-    assert cli("recover", rig.dataset).returncode == 0
-    assert assert_prefix(rig.dataset, sim) >= taken - 3 * sim.truth.options.event_rate
-    assert table(rig.dataset, "frames").num_rows
-    assert_accounted(rig.dataset)
-
-
-def test_after_sigkill_the_next_start_recovers_and_adds_no_duplicates(rig):
-    sim = light(seconds=10)
-    kill_in_mid_recording(rig, sim)
     rig.move_to_a_new_domain()
     assert "Recovered episode 0" in rig.record_playback(sim.inputs, "--calibration", sim.camchain)
     assert [manifest["state"] for manifest in manifests(rig.dataset)] == ["recovered", "finished"]
-    assert_prefix(rig.dataset, sim)
+    assert_same_rows(rig.dataset, mended)
     assert_same_rows(rig.dataset, converted(*sim.inputs), episode=1)
     assert_accounted(rig.dataset)
 
@@ -115,7 +109,7 @@ def test_a_full_disk_stops_the_recorder_with_one_line_and_recover_saves_the_rest
     sim = light()
     recorder = rig.record("--calibration", sim.camchain)
     resource.prlimit(recorder.popen.pid, resource.RLIMIT_FSIZE, (400_000, resource.RLIM_INFINITY))
-    player = rig.play(*sim.inputs, "--wait-for", "recorder")
+    player = rig.play(*sim.inputs, "--rate", "0", "--wait-for", "recorder")
     (line,) = [line for line in recorder.finish(1).splitlines() if line.startswith("error: ")]
     assert "recover" in line
     player.finish()

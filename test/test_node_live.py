@@ -32,7 +32,7 @@ def has_events(packets):
 
 
 def test_a_best_effort_driver_under_any_name_is_recorded_and_its_early_losses_counted(rig):
-    recorder = rig.record()
+    recorder = rig.record(prelude=QUICK)
     status = rig.diagnostics()
     driver = rig.node.create_publisher(message_class(EVENTS), "/event_camera/events", best_effort())
     # The first few go out before anyone can have subscribed.
@@ -66,7 +66,12 @@ def test_a_misspelt_topic_is_named_with_those_that_exist_and_the_rest_is_recorde
 
 def test_bad_messages_are_counted_and_a_late_camera_joins(rig):
     recorder = rig.record(
-        "--ros-args", "-r", f"{LEFT}:=/b/events", "-r", "/davis/right/events:=/a/events"
+        "--ros-args",
+        "-r",
+        f"{LEFT}:=/b/events",
+        "-r",
+        "/davis/right/events:=/a/events",
+        prelude=QUICK,
     )
     status = rig.diagnostics()
     left = rig.publisher("/b/events", EVENTS)
@@ -90,7 +95,7 @@ def test_bad_messages_are_counted_and_a_late_camera_joins(rig):
 
 
 def test_an_unknown_encoding_is_named_and_recording_goes_on(rig):
-    recorder = rig.record()
+    recorder = rig.record(prelude=QUICK)
     kind = message_class("event_camera_msgs/msg/EventPacket")
     driver = rig.publisher(LEFT, "event_camera_msgs/msg/EventPacket")
     event = np.array([5 | 7 << 32 | 9 << 48 | 1 << 63], "<u8").tobytes()
@@ -105,7 +110,7 @@ def test_an_unknown_encoding_is_named_and_recording_goes_on(rig):
 
 
 def test_services_pause_resume_and_begin_an_episode(rig):
-    recorder = rig.record()
+    recorder = rig.record(prelude=QUICK)
     status = rig.diagnostics()
     driver = rig.publisher(LEFT, EVENTS)
     for stage, service in enumerate(("new_episode", "pause", "resume", None)):
@@ -120,7 +125,7 @@ def test_services_pause_resume_and_begin_an_episode(rig):
 
 
 def test_a_stream_on_another_clock_is_named_with_its_offset(rig):
-    recorder = rig.record()
+    recorder = rig.record(prelude=QUICK)
     status = rig.diagnostics()
     left, right = (rig.publisher(f"/davis/{side}/image_raw", IMAGE) for side in ("left", "right"))
     began_ns = time.monotonic_ns()
@@ -135,7 +140,9 @@ def test_a_stream_on_another_clock_is_named_with_its_offset(rig):
 
 
 def test_what_the_middleware_overwrites_is_counted_exactly(rig):
-    recorder = rig.record(prelude="from mvsec_bridge.nodes import intake; intake._DEPTH = 50")
+    recorder = rig.record(
+        prelude=QUICK + "from mvsec_bridge.nodes import intake; intake._DEPTH = 50"
+    )
     status = rig.diagnostics()
     driver = rig.publisher(LEFT, EVENTS)
     send(driver, [0])
@@ -152,7 +159,7 @@ def test_what_the_middleware_overwrites_is_counted_exactly(rig):
 def test_a_large_best_effort_message_arrives(rig):
     from mvsec_bridge.wire import encode
 
-    recorder = rig.record()
+    recorder = rig.record(prelude=QUICK)
     status = rig.diagnostics()
     events = light().truth.events("left")
     events = events[np.arange(len(events)).repeat(2)]

@@ -11,6 +11,7 @@ from ros_rig import (  # noqa: F401
     stamp_ns,
     table,
     upstream,
+    wait_until,
 )
 from scipy.spatial.transform import Rotation
 from simulated import simulated
@@ -110,12 +111,14 @@ def test_a_subscriber_that_hangs_does_not_hold_up_the_recording(rig):
     sim = light()
     subscriber = rig.python("-c", SUBSCRIBER)
     recorder = rig.record("--calibration", sim.camchain)
-    player = rig.play(*sim.inputs, "--wait-for", "recorder", "--repeat", "2")
+    player = rig.play(*sim.inputs, "--wait-for", "recorder", "--loop", "--rate", "3")
     subscriber.wait_for("got")
     subscriber.send(signal.SIGSTOP)
-    player.finish()
+    after = len(manifests(rig.dataset))
+    wait_until(lambda: manifests(rig.dataset)[after + 1 :], lambda: "a whole pass")
+    player.interrupt()
     assert "Nothing was lost." in recorder.interrupt()
-    assert_same_rows(rig.dataset, converted(*sim.inputs), episode=1)
+    assert_same_rows(rig.dataset, converted(*sim.inputs), episode=after)
 
 
 def test_nothing_is_published_without_subscribers_and_parameters_are_described(rig):

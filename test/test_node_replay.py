@@ -78,15 +78,25 @@ def test_a_best_effort_player_loops_until_ctrl_c(rig):
     assert_accounted(rig.dataset)
 
 
-def test_a_recorder_that_is_stopped_holds_the_player_back(rig):
+FREEZE = """
+import os, signal
+from mvsec_bridge.nodes.live import Live
+plan = Live._plan
+def freeze(self):
+    print("frozen", flush=True)
+    os.kill(os.getpid(), signal.SIGSTOP)
+    plan(self)
+Live._plan = freeze
+"""
+
+
+def test_a_recorder_that_is_frozen_holds_the_player_back(rig):
     sim = light()
-    heard = rig.listen(LEFT, EVENTS, raw=True)
-    recorder = rig.record("--calibration", sim.camchain)
-    player = rig.play(*sim.inputs, "--wait-for", "recorder")
-    rig.spin_until(lambda: len(heard) > 5, "the first events")
-    recorder.send(signal.SIGSTOP)
+    recorder = rig.record("--calibration", sim.camchain, prelude=FREEZE)
+    player = rig.play(*sim.inputs, "--rate", "3", "--wait-for", "recorder")
+    recorder.wait_for("frozen")
     with pytest.raises(subprocess.TimeoutExpired):
-        player.popen.wait(4)
+        player.popen.wait(2.5)
     recorder.send(signal.SIGCONT)
     assert float(re.search(r"at most (\S+) s behind", player.finish())[1]) > 1
     assert "Nothing was lost." in recorder.interrupt()

@@ -120,7 +120,7 @@ class Intake:
         return True
 
     def drain(self) -> int:
-        """Move what has arrived to the backlog, in order of arrival, and return how much that is."""
+        """Move new messages to the backlog, in order of arrival, and return how many."""
         entries: list[Entry] = []
         now_ns = time.time_ns()
         for tap in self.taps.values():

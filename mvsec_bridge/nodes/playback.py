@@ -179,5 +179,8 @@ class Leader:
     def has_room(self, log_ns: int) -> bool:
         return not any(window.is_full(log_ns) for window in self._windows.values())
 
+    def is_ready_for(self, log_ns: int) -> bool:
+        return self.has_room(log_ns) and self.all_are_matched()
+
     def is_drained(self) -> bool:
         return not any(window.flying for window in self._windows.values())

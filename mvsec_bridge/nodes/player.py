@@ -1,18 +1,12 @@
 """The ``player`` node: ROS 1 and ROS 2 bags onto ROS 2 topics, without loss."""
 
 import itertools
-import logging
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
-from mvsec_bridge.errors import InputError, MessageError, SettingsError
+from mvsec_bridge.errors import InputError, SettingsError
 from mvsec_bridge.nodes import arguments
 from mvsec_bridge.nodes.process import Stop, ros_node, run_executable, take_parameters
-
-if TYPE_CHECKING:
-    from mvsec_bridge.bags import Bags
-
-log = logging.getLogger(__name__)
 
 
 def play(ros_args: Sequence[str] = (), **flags: Any) -> None:
@@ -20,7 +14,7 @@ def play(ros_args: Sequence[str] = (), **flags: Any) -> None:
     with ros_node("player", ros_args) as node:
         from mvsec_bridge.bags import open_bags
         from mvsec_bridge.nodes.playback import Playback
-        from mvsec_bridge.nodes.playing import Player
+        from mvsec_bridge.nodes.playing import Player, cdr_messages
 
         given = take_parameters(node, arguments.PLAYER, flags)
         if unknown := given.keys() - arguments.PLAYER:
@@ -46,30 +40,6 @@ def play(ros_args: Sequence[str] = (), **flags: Any) -> None:
         player.finish()
         if damage := [*(loss.detail for loss in bags.losses), *problems.values()]:
             raise InputError(f"Not all of the bag could be played. {damage[0]}")
-
-
-def cdr_messages(
-    bags: "Bags", types: Mapping[str, str], problems: dict[str, str]
-) -> Iterator[tuple[str, int, bytes]]:
-    """Yield the messages of the topics in ``types``, and note each topic's first bad one."""
-    from mvsec_bridge.bags.storage import full_name
-    from mvsec_bridge.wire.transcode import to_cdr
-    from mvsec_bridge.wire.types import ros2_type
-
-    names = {
-        topic: full_name(topic.name)
-        for topic in bags.topics
-        if types.get(full_name(topic.name)) == ros2_type(topic.type)
-    }
-    for topic, log_ns, data in bags.messages(names):
-        try:
-            cdr = to_cdr(topic.type, data, topic.definition) if topic.ros1 else data
-        except MessageError as error:
-            if topic.name not in problems:
-                problems[topic.name] = f"{topic.name}: {error}"
-                log.warning("A message is left out. %s", problems[topic.name])
-        else:
-            yield names[topic], log_ns, cdr
 
 
 def main() -> None:

@@ -2,8 +2,9 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from rclpy.duration import Duration
@@ -13,12 +14,15 @@ from rclpy.qos import HistoryPolicy
 from rclpy.time import Time
 from rosgraph_msgs.msg import Clock
 
-from mvsec_bridge.errors import InputError
+from mvsec_bridge.bags import Bags
+from mvsec_bridge.bags.storage import full_name
+from mvsec_bridge.errors import InputError, MessageError
 from mvsec_bridge.nodes import message_packages
 from mvsec_bridge.nodes.graph import Offer
 from mvsec_bridge.nodes.playback import Leader, Playback
 from mvsec_bridge.nodes.process import Stop
-from mvsec_bridge.wire.types import kind_of
+from mvsec_bridge.wire.transcode import to_cdr
+from mvsec_bridge.wire.types import kind_of, ros2_type
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +35,26 @@ _SETTLE_S = 1.0
 _ACKNOWLEDGE_S = 30.0
 _LINGER_S = 0.3
 _DEPTH = 100
+
+
+def cdr_messages(
+    bags: Bags, types: Mapping[str, str], problems: dict[str, str]
+) -> Iterator[tuple[str, int, bytes]]:
+    """Yield the messages of the topics in ``types``, and note each topic's first bad one."""
+    names = {
+        topic: full_name(topic.name)
+        for topic in bags.topics
+        if types.get(full_name(topic.name)) == ros2_type(topic.type)
+    }
+    for topic, log_ns, data in bags.messages(names):
+        try:
+            cdr = to_cdr(topic.type, data, topic.definition) if topic.ros1 else data
+        except MessageError as error:
+            if topic.name not in problems:
+                problems[topic.name] = f"{topic.name}: {error}"
+                log.warning("A message is left out. %s", problems[topic.name])
+        else:
+            yield names[topic], log_ns, cdr
 
 
 class Player:
@@ -98,7 +122,7 @@ class Player:
                 time.sleep(min(max(due - now, _TICK_S), _POLL_S))
                 now = time.monotonic()
             if now >= poll_at or not leader.has_room(log_ns):
-                self._wait(lambda t_ns=log_ns: leader.has_room(t_ns) and leader.all_are_matched())  # type: ignore[misc]
+                self._wait(partial(leader.is_ready_for, log_ns))
                 poll_at = now + _POLL_S
             if self._stop:
                 break
