@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from unittest.mock import Mock
 
 import cv2
 import numpy as np
@@ -15,7 +16,12 @@ import mvsec_bridge
 from mvsec_bridge.bags.writer import BagWriter
 from mvsec_bridge.errors import MissingExtraError
 from mvsec_bridge.geometry import odometry
+from mvsec_bridge.pipeline import Pipeline
+from mvsec_bridge.planning import make_plan
+from mvsec_bridge.samples import Arrival, Batch
+from mvsec_bridge.settings import load_settings
 from mvsec_bridge.simulator.scoring import score_depth
+from mvsec_bridge.sources.base import Description, TopicInfo
 from mvsec_bridge.sync.poses import from_matrices
 from mvsec_bridge.wire import encode
 
@@ -157,6 +163,22 @@ def test_point_times_win_over_azimuth(convert):
 
 def test_range_noise_of_a_real_lidar_costs_little(convert):
     assert_score(with_truth(convert(rig(), noisy), rig().truth), median_error=0.005)
+
+
+def test_a_live_frame_waits_for_its_window_and_no_longer():
+    simulation, sink, delays_ms = rig(), Mock(), set()
+    truth = simulation.truth
+    topics = {stream: TopicInfo(f"/{stream}", "") for stream in ("lidar", "pose")}
+    settings = load_settings(calibration=simulation.camchain, lidar_window=0.5)
+    plan = make_plan(Description("test", topics, camera_poses=("pose",)), settings, {}, live=True)
+    pipeline = Pipeline(plan, [lambda *_: sink], live=True)
+    samples = {cloud.stamp_ns: ("lidar", cloud) for cloud in truth.clouds()}
+    samples |= {int(t[0]): ("pose", truth.poses(t)) for t in truth.stamps("pose")[:, None]}
+    for now_ns, (stream, sample) in sorted(samples.items()):
+        pipeline.feed(Batch([Arrival(stream, sample, now_ns)]))
+        delays_ms |= {(now_ns - call.args[0].stamp_ns) / 1e6 for call in sink.frame.call_args_list}
+        sink.reset_mock()
+    assert 650 <= min(delays_ms) <= max(delays_ms) <= 700
 
 
 def test_auto_prefers_ground_truth(convert):

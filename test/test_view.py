@@ -71,7 +71,7 @@ def test_event_depth_and_image_of_one_point_agree(raw_pixel):
 
 
 def test_map_direction():
-    shifted = np.column_stack([K + [[0, 0, 5], [0, 0, 0], [0, 0, 0]], np.zeros(3)])
+    shifted = np.column_stack([K + np.diag([5], 2), np.zeros(3)])
     view = View(make_camera(*SIZE, "radtan", K, P=shifted), True)
     picture = np.zeros(SHAPE, np.uint8)
     picture[20, 10] = 255
@@ -128,8 +128,8 @@ def test_another_resolution_is_refused():
 def test_camera_info_of_a_rectified_view_has_no_lens():
     info = turned_view().camera_info(5, "left")
     assert (info.distortion_model, info.D.tolist()) == ("plumb_bob", [0] * 5)
-    assert (info.K == P[:, :3]).all()
-    assert (info.R == np.eye(3)).all()
+    assert (P[:, :3] == info.K).all()
+    assert (np.eye(3) == info.R).all()
 
 
 def test_a_pickled_view_leaves_its_maps_behind():

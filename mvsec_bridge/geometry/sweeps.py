@@ -36,8 +36,8 @@ class Scan:
         order = np.argsort(sectors, kind="stable")
         self._sectors, self._offsets_s = sectors[order], offsets_s[order]
         self._xyz = points_m.T.take(order, axis=1)
-        span_s = (offsets_s.min(), offsets_s.max()) if len(order) else (0, 0)
-        self._knots_s = np.linspace(*span_s, KNOTS)
+        first_s, last_s = (offsets_s.min(), offsets_s.max()) if len(order) else (0, 0)
+        self._knots_s = np.linspace(first_s, last_s, KNOTS)
         self.knots_ns = cloud.stamp_ns + np.rint(self._knots_s * 1e9).astype(np.int64)
         self._last: tuple[bytes, Sweep] | None = None
 

@@ -94,7 +94,7 @@ class Visibility:
         nearest = self._nearest(pixels, nearness)
 
         # A trail goes on above and below the witnesses' rings, where nothing can vouch for a point.
-        trails = np.zeros(self._shape, np.uint8)
+        trails: Array = np.zeros(self._shape, np.uint8)
         trails.ravel()[pixels[gone]] = 1
         trails = cv2.morphologyEx(trails, cv2.MORPH_CLOSE, self._between_beams)
         trails = cv2.dilate(cv2.erode(trails, self._between_beams), self._trail)
