@@ -34,7 +34,7 @@ def run(work: Path) -> Table:
         dataset = fresh(work)
         mvsec_bridge.convert(simulation.inputs, dataset)
         rows += grid_rows(mvsec_bridge.open_dataset(dataset, cache=True), fresh(work), rate)
-    rows.append(frame_row(mvsec_bridge.open_dataset(dataset)))
+        rows.append(frame_row(mvsec_bridge.open_dataset(dataset), rate))
     many = fresh(work)
     mvsec_bridge.convert(simulation.inputs, many, episode_seconds=SECONDS / EPISODES)
     episodes, seconds = measure([sys.executable, "-c", _OPEN, many]).stdout.split()
@@ -47,23 +47,24 @@ def run(work: Path) -> Table:
         f"""
 One thread, on {SECONDS} s of simulated 346×260 stereo data that is in the page cache. Grids have
 {BINS} bins over {WINDOW_MS} ms, in shuffled order and with `cache=True`. Each figure is the mean
-time of a grid in the median of {PASSES} passes, taking turns. eventcv cannot open MVSEC's own HDF5
-layout, so it gets its best case: uncompressed columns, the sensor's size, and its dataset
-interface. The benchmark fails unless both sides give the same raw grids. eventcv's `undistort`
-rounds to the nearest pixel, so rounding once when writing the HDF5 file gives it the speed of its
-raw rows. Our rectified grids share each event among four pixels. The random frame is both images,
-both depth maps, the pose and a grid for each camera.
+time of a grid in the median of {PASSES} passes, taking turns. eventcv cannot open MVSEC's HDF5
+layout. It gets the sensor's size, its dataset interface, and the faster of two files: uncompressed
+columns, and its own HDF5. The benchmark fails unless both sides give the same raw grids. Our
+rectified grids share each event among four pixels, where eventcv's `undistort` rounds to one.
+Rounding once, when writing the file, would give it its raw speed, which the third row compares
+with. A random frame is the left image, depth, pose and rectified grid, as the median.
 """,
     )
 
 
 def grid_rows(data: Dataset, folder: Path, rate: int) -> list[list[str]]:
     height, width = data[0].shape
-    path = write_hdf5(data, folder)
+    plain, own = write_hdf5(data, folder)
     # Slice n is then the window before frame n + 1.
     options = {"dt_ms": WINDOW_MS, "offset_us": data[0].stamp_ns // 1000, "time_unit": "us"}
-    reader = eventcv.open(str(path), sensor_size=(width, height), **options)
-    raw = reader.with_repr("voxel", bins=BINS)
+    reader, own_reader = (
+        eventcv.open(p, sensor_size=(width, height), **options) for p in (plain, own)
+    )
     undistorted = reader.undistort(eventcv.Camera(**LENS)).with_repr("voxel", bins=BINS)
     frames = data[1:]
     check_same_grids(frames, reader)
@@ -71,11 +72,13 @@ def grid_rows(data: Dataset, folder: Path, rate: int) -> list[list[str]]:
     tasks = {
         "raw": (lambda i: frames[i].voxel_grid("left", BINS, WINDOW_MS, rectified=False), order),
         "rectified": (lambda i: frames[i].voxel_grid("left", BINS, WINDOW_MS), order),
-        "their raw": (raw.__getitem__, order),
+        "plain file": (reader.with_repr("voxel", bins=BINS).__getitem__, order),
+        "own file": (own_reader.with_repr("voxel", bins=BINS).__getitem__, order),
         "their rectified": (undistorted.__getitem__, order[:20]),
     }
     passes = [[np.mean(times_ms(*task)) for task in tasks.values()] for _ in range(PASSES)]
     ms = dict(zip(tasks, np.median(passes, axis=0), strict=True))
+    ms["their raw"] = min(ms["plain file"], ms["own file"])
     return [
         [
             f"Voxel grid at {rate / 1e6:g} M events/s, {name}",
@@ -91,13 +94,16 @@ def grid_rows(data: Dataset, folder: Path, rate: int) -> list[list[str]]:
     ]
 
 
-def write_hdf5(data: Dataset, folder: Path) -> Path:
+def write_hdf5(data: Dataset, folder: Path) -> tuple[str, str]:
+    """Write uncompressed columns, and then the file that eventcv itself makes of them."""
     events = data.episodes[0].events("left", 0, 2**63 - 1, rectified=False)
     columns = {"t": events.t_ns // 1000, "x": events.x, "y": events.y, "p": events.p.view(np.uint8)}
     folder.mkdir()
-    with h5py.File(folder / "events.h5", "x") as file:
+    plain, own = str(folder / "plain.h5"), str(folder / "own.h5")
+    with h5py.File(plain, "x") as file:
         file.create_group("events").update(columns)
-    return folder / "events.h5"
+    eventcv.load(plain, sensor_size=data[0].shape[::-1], time_unit="us").save(own)
+    return plain, own
 
 
 def check_same_grids(frames: Dataset, reader: eventcv.EventReader) -> None:
@@ -111,18 +117,17 @@ def check_same_grids(frames: Dataset, reader: eventcv.EventReader) -> None:
         np.testing.assert_allclose(theirs.voxel(bins=BINS).numpy(), ours, atol=tolerance)
 
 
-def frame_row(data: Dataset) -> list[str]:
+def frame_row(data: Dataset, rate: int) -> list[str]:
     def read(index: int) -> object:
         frame = data[index]
-        grids = [frame.voxel_grid(side, BINS, WINDOW_MS) for side in ("left", "right")]
-        return frame.image, frame.image_right, frame.depth, frame.depth_right, frame.pose, grids
+        return frame.image, frame.depth, frame.pose, frame.voxel_grid("left", BINS, WINDOW_MS)
 
     order = np.random.default_rng(0).permutation(len(data)).tolist()
     before = bytes_read()
     ms = times_ms(read, order)
     megabytes = (bytes_read() - before) / len(order) / 1e6
     ours = f"{np.median(ms):.1f} ms (95%: {np.percentile(ms, 95):.1f}), {megabytes:.1f} MB read"
-    return ["A random frame at 1 M events/s, no cache", ours, "", ""]
+    return [f"A random frame at {rate / 1e6:g} M events/s, no cache", ours, "", ""]
 
 
 def times_ms(read: Callable[[int], object], order: list[int]) -> list[float]:

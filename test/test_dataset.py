@@ -163,7 +163,8 @@ def test_arrays_are_the_callers_own(data):
 
 def test_pickles_hold_no_data(data):
     expected = data[3].voxel_grid()
-    assert len(pickled := pickle.dumps(data)) < 50_000
+    pickled = pickle.dumps(data)
+    assert len(pickled) < 50_000
     np.testing.assert_array_equal(pickle.loads(pickled)[3].voxel_grid(), expected)
 
 
@@ -175,6 +176,7 @@ def test_frames_are_numbered_across_episodes(three):
     assert places([data[-1], data[np.int64(6)], data.episodes[3][-2]]) == [(3, 4), (2, 0), (3, 3)]
     assert places(data[7:4:-1]) == [(2, 1), (2, 0), (0, 5)]
     assert places(data[5:].select([3, 0])) == [(3, 0), (0, 5)]
+    assert places(data[5:7].select([False, True])) == [(2, 0)]
     assert places(data.episodes[3][3:]) == [(3, 3), (3, 4)]
     assert places(open_dataset(three, episodes=[2])) == [(2, 0), (2, 1)]
     assert data.index(data.episodes[2][1]) == 7

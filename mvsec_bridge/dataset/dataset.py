@@ -91,7 +91,8 @@ class Dataset(Lazy[Frame]):
         return len(self._rows)
 
     def select(self, indices: Iterable[int]) -> "Dataset":
-        return Dataset(self.episodes, self._rows[list(map(operator.index, indices))])
+        """Keep the frames at these indices, in their order, or those where a mask is True."""
+        return Dataset(self.episodes, self._rows[list(indices)])
 
     def having(self, *parts: str) -> "Dataset":
         """Keep the frames that have each of these, such as ``depth``, ``pose`` and ``image``."""

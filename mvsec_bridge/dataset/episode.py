@@ -50,10 +50,6 @@ class Episode(Lazy[Frame]):
         return Frame(self, index)
 
     @cached_property
-    def stamps_ns(self) -> Array:
-        return to_numpy(self.stored.frame_rows(0, len(self), ["stamp_ns"])["stamp_ns"])
-
-    @cached_property
     def source_indices(self) -> Array:
         return to_numpy(self.stored.frame_rows(0, len(self), ["source_idx"])["source_idx"])
 

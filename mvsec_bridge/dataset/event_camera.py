@@ -86,7 +86,8 @@ class EventCamera:
             record = stored.manifest.streams[f"events_{side}"]
             # The last place is for events off the sensor.
             self._kept = np.ones(record.width * record.height + 1, bool)
-            self._kept[hot_pixels @ (1, record.width)] = False
+            x, y = hot_pixels.T
+            self._kept[y * record.width + x] = False
 
     def events(self, window: Window, rectified: bool | None) -> EventWindow:
         events, start_ns = self._read(window)

@@ -12,7 +12,7 @@ from mvsec_bridge.dataset.event_camera import EventWindow, Window
 from mvsec_bridge.dataset.moved_depth import moved_depth
 from mvsec_bridge.episodes.arrays import to_numpy
 from mvsec_bridge.episodes.reader import decode_jpeg, row_depth
-from mvsec_bridge.episodes.schema import DEPTH_COLUMNS, FRAMES, JPEG_COLUMNS, MISSING_NS
+from mvsec_bridge.episodes.schema import JPEG_COLUMNS, MISSING_NS
 from mvsec_bridge.errors import CalibrationError
 from mvsec_bridge.geometry.flow import flow
 from mvsec_bridge.limits import MAX_SECONDS
@@ -23,23 +23,19 @@ if TYPE_CHECKING:
 
 DEFAULT_WINDOW_MS = 50
 
-_PICTURES = {*JPEG_COLUMNS.values(), *DEPTH_COLUMNS.values(), "seg"}
-_SMALL_COLUMNS = [name for name in FRAMES.names if name not in _PICTURES]
 _KEYS = ("episode_id", "frame_idx", "stamp_ns", "image", "depth", "pose", "intrinsics")
 
 
 def _cell(name: str) -> Any:
-    return property(lambda frame: frame._row[name][0].as_py())
+    return cached_property(lambda frame: frame._value(name))
 
 
 def _stamp(name: str) -> Any:
-    cell = _cell(name).fget
-    return property(lambda frame: None if (t_ns := cell(frame)) == MISSING_NS else t_ns)
+    return cached_property(lambda frame: None if (t := frame._value(name)) == MISSING_NS else t)
 
 
 def _image(camera: str) -> "cached_property[Array | None]":
-    name = JPEG_COLUMNS[camera]
-    return cached_property(lambda frame: decode_jpeg(frame._read(name)[name][0].as_py()))
+    return cached_property(lambda frame: decode_jpeg(frame._value(JPEG_COLUMNS[camera])))
 
 
 class Frame(Mapping[str, Any]):
@@ -54,6 +50,7 @@ class Frame(Mapping[str, Any]):
     unless ``rectified`` is False.
     """
 
+    stamp_ns: int = _cell("stamp_ns")
     source_idx: int = _cell("source_idx")
     scene: str = _cell("scene")
     trajectory: str = _cell("trajectory")
@@ -84,9 +81,6 @@ class Frame(Mapping[str, Any]):
     def __hash__(self) -> int:
         return hash(self._identity)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_row"}
-
     def __len__(self) -> int:
         return len(_KEYS)
 
@@ -102,13 +96,9 @@ class Frame(Mapping[str, Any]):
             return np.zeros((*self.shape, 3), np.uint8)
         return np.full(self.shape, np.nan, np.float32)
 
-    @property
-    def stamp_ns(self) -> int:
-        return int(self.episode.stamps_ns[self.frame_idx])
-
-    @property
+    @cached_property
     def shape(self) -> tuple[int, int]:
-        return self._row["image_h"][0].as_py(), self._row["image_w"][0].as_py()
+        return self._value("image_h"), self._value("image_w")
 
     @cached_property
     def depth(self) -> Array | None:
@@ -133,21 +123,21 @@ class Frame(Mapping[str, Any]):
             )
         return None if self.depth is None else self.intrinsics[0] * self.baseline / self.depth
 
-    @property
+    @cached_property
     def pose(self) -> Array:
         """The 4×4 from the camera to the world, at ``stamp_ns``."""
         return self._numbers("pose").reshape(4, 4)
 
-    @property
+    @cached_property
     def intrinsics(self) -> Array:
         """fx, fy, cx and cy."""
         return self._numbers("intrinsics")
 
-    @property
+    @cached_property
     def distortion(self) -> Array:
         return self._numbers("distortion")
 
-    @property
+    @cached_property
     def gravity(self) -> Array:
         return self._numbers("gravity")
 
@@ -205,15 +195,14 @@ class Frame(Mapping[str, Any]):
     def _identity(self) -> tuple[int, int]:
         return id(self.episode), self.frame_idx
 
-    @cached_property
-    def _row(self) -> pa.Table:
-        return self._read(*_SMALL_COLUMNS)
+    def _read(self, name: str) -> pa.Table:
+        return self.episode.stored.frame_rows(self.frame_idx, self.frame_idx + 1, [name])
 
-    def _read(self, *columns: str) -> pa.Table:
-        return self.episode.stored.frame_rows(self.frame_idx, self.frame_idx + 1, columns)
+    def _value(self, name: str) -> Any:
+        return self._read(name).column(0)[0].as_py()
 
     def _numbers(self, name: str) -> Array:
-        return to_numpy(self._row[name][0].values).copy()
+        return to_numpy(self._read(name).column(0)[0].values).copy()
 
     def _map(self, name: str, side: str) -> Array | None:
         camera = self.episode.views[side].camera

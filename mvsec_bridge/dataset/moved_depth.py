@@ -9,6 +9,7 @@ from mvsec_bridge.geometry.view import View
 from mvsec_bridge.samples import Array
 
 # On a plane, inverse depth is linear in the pixel. A bend over this part of it is an edge.
+# A Kinect's depth steps lie just below.
 _EDGE_BEND = 0.01
 _SECOND_DIFFERENCE = np.array([[1.0, -2.0, 1.0]])
 _STEPS = 2
