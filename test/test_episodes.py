@@ -163,6 +163,14 @@ def test_one_of_300_vga_frames_reads_a_few_megabytes(tmp_path):
     shutil.rmtree(tmp_path)
 
 
+def test_the_manifest_tells_the_rate_and_the_gaps_of_a_stream(tmp_path):
+    t_ms = np.concatenate([np.arange(0, 400, 0.1), np.arange(650, 1000, 0.5)])
+    write(tmp_path, map(events_at, np.array_split(t_ms, 3)))
+    activity = manifests(tmp_path)[0]["streams"]["events_left"]["activity"]
+    assert activity["counts"] == [1000] * 4 + [0, 0, 100] + [200] * 3
+    assert activity["gaps"] == [in_ns([399.9, 650]).tolist()]
+
+
 def test_an_append_leaves_earlier_episodes_and_orphans_as_they_are(tmp_path):
     write(tmp_path, rig(0, 100))
     write(tmp_path, rig(0, 100))

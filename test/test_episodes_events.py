@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from rows import column, manifests, table
 
+import mvsec_bridge
 from mvsec_bridge.episodes.event_reader import EventReader
 from mvsec_bridge.episodes.reader import Store
 from mvsec_bridge.episodes.shard_files import EventFile
@@ -90,6 +91,14 @@ def test_any_events_read_back_in_pyarrow_and_duckdb(tmp_path_factory, parts, epi
 def test_extreme_steps_many_groups_and_full_groups(tmp_path, stamps_ns, live):
     parts = list(map(random_events, stamps_ns))
     assert_readers_agree(shard(tmp_path, parts, live=live), Events.concatenate(parts))
+
+
+def test_real_events_that_are_packed_thoroughly_read_back(real_data, tmp_path):
+    mvsec_bridge.convert(real_data / "davis/davis346.bag", tmp_path, rectify=False)
+    (path,) = tmp_path.glob("events_left/*")
+    (batch,) = Store(tmp_path).episodes[0].iter_events("left")
+    assert (batch.x.sum(), batch.y.sum(), batch.p.sum()) == (17676033, 10498046, 72_363)
+    assert_readers_agree(path, batch)
 
 
 def test_empty_messages_make_no_shard(tmp_path):

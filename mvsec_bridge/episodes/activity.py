@@ -1,5 +1,6 @@
 """A bounded record of a stream's rate over time and of its longest gaps."""
 
+import operator
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -41,7 +42,7 @@ class Activity:
         least_ns = self._least_gap_ns()
         # A look at every 256th stamp spares dense events the full search.
         coarse = [*t_ns[::_STRIDE].tolist(), last_ns]
-        if last_ns - first_ns > least_ns and np.diff(coarse).max() > least_ns:
+        if max(map(operator.sub, coarse[1:], coarse)) > least_ns:
             steps = np.diff(t_ns)
             long = np.flatnonzero(steps > least_ns)
             for row in long[np.argsort(-steps[long], kind="stable")[:MAX_GAPS]]:

@@ -27,10 +27,12 @@ _UNCOMPRESSED, _ZSTD, _LZ4_RAW = 0, 6, 7
 _BLOCK = 4096
 
 
-# Rates in events a second. Below the first there is time to spare, and steps cost the most space.
-# Above the second, a recorder saves time rather than space.
-_SPARSE_RATE = 1_000_000
+# Above this many events a second, a recorder saves time rather than space.
 _HURRIED_RATE = 4_000_000
+# The thorough codecs take twice the time and save some 2%. They are tried only on a row group
+# that misses the size we aim for by about that much.
+_AIMED_BYTES_AN_EVENT = 2.5
+_WITHIN_REACH = 1.025
 
 Page = Sequence[memoryview | bytes]
 """A page in parts that differ in their statistics."""
@@ -76,14 +78,23 @@ _GREEDY = {"strategy": zstandard.STRATEGY_GREEDY, "search_log": 4}
 _STEPS = _zstd(5, min_match=7, hash_log=16, **_GREEDY)
 _PIXELS = _zstd(5, min_match=6, hash_log=8, **_GREEDY)
 
+# One codec for each column.
+_HURRIED = (_NONE, _NONE, _LZ4, _LZ4, _NONE)
+_USUAL = (_NONE, _zstd(3), _FAST, _FAST, _FAST)
+_THOROUGH = (_NONE, _STEPS, _PIXELS, _PIXELS, _FAST)
 
-def _choose_codecs(t_ns: Array, live: bool) -> tuple[_Codec, ...]:
-    rate = len(t_ns) * 1e9 / max(1, int(t_ns[-1]) - int(t_ns[0]))
-    if rate < _SPARSE_RATE:
-        return _NONE, _STEPS, _PIXELS, _PIXELS, _FAST
-    if live and rate > _HURRIED_RATE:
-        return _NONE, _NONE, _LZ4, _LZ4, _NONE
-    return _NONE, _FAST, _FAST, _FAST, _FAST
+
+def _compress(pages: Sequence[Page], t_ns: Array, live: bool) -> list[tuple[int, bytes]]:
+    """Return the codec's code and the compressed bytes of each page."""
+
+    def by(codecs: Sequence[_Codec]) -> list[tuple[int, bytes]]:
+        return [(c.code, c.compress(page)) for c, page in zip(codecs, pages, strict=True)]
+
+    if live and len(t_ns) * 10**9 > _HURRIED_RATE * (int(t_ns[-1]) - int(t_ns[0])):
+        return by(_HURRIED)
+    bodies = by(_USUAL)
+    excess = sum(len(body) for _, body in bodies) / (_AIMED_BYTES_AN_EVENT * len(t_ns))
+    return by(_THOROUGH) if 1 < excess < _WITHIN_REACH else bodies
 
 
 def _delta_header(count: int, first: int) -> bytes:
@@ -136,15 +147,16 @@ def encode_group(events: Events, episode_id: int, offset: int, live: bool) -> tu
         b"t_ns": _statistics(int(events.t_ns[0]), int(events.t_ns[-1]), 8),
     }
     parts, chunks, plain_bytes = [], [], 0
-    for column, page, codec in zip(_COLUMNS, pages, _choose_codecs(events.t_ns, live), strict=True):
-        size, body = sum(map(len, page)), codec.compress(page)
+    bodies = _compress(pages, events.t_ns, live)
+    for column, page, (codec, body) in zip(_COLUMNS, pages, bodies, strict=True):
+        size = sum(map(len, page))
         values = struct({1: i32(rows), 2: i32(column.encoding), 3: i32(_RLE), 4: i32(_RLE)})
         header = struct({1: i32(_DATA_PAGE), 2: i32(size), 3: i32(len(body)), 5: values}).data
         metadata = {
             1: i32(column.physical),
             2: list_of([i32(column.encoding)]),
             3: list_of([binary(column.name)]),
-            4: i32(codec.code),
+            4: i32(codec),
             5: i64(rows),
             6: i64(len(header) + size),
             7: i64(len(header) + len(body)),

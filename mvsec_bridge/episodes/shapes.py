@@ -1,11 +1,12 @@
 """The shapes of a manifest's values, which msgspec checks on loading."""
 
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Annotated, Literal, TypedDict
 
 from msgspec import Meta
 
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Nanoseconds = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+_Offset = Annotated[int, Meta(gt=-(2**63), le=2**63 - 1)]
 Direction = Annotated[list[Annotated[float, Meta(ge=-2, le=2)]], Meta(min_length=3, max_length=3)]
 _Three = tuple[float, float, float]
 _Four = tuple[float, float, float, float]
@@ -14,7 +15,17 @@ _Four = tuple[float, float, float, float]
 class _Settings(TypedDict):
     rectify: bool
     anchor: str
-    max_pose_gap: Annotated[str, Meta(pattern=r"^[0-9]{1,10}(\.[0-9]{1,9})?$")]
+    max_pose_gap: Annotated[str, Meta(pattern=r"^[0-8]?[0-9]{1,9}(\.[0-9]{1,9})?$")]
+
+
+class _Camera(TypedDict):
+    timeshift_cam_imu_ns: _Offset
+
+
+class _Calibration(TypedDict):
+    """``Calibration.from_json`` checks the rest."""
+
+    cameras: dict[str, _Camera]
 
 
 class StoredPlan(TypedDict):
@@ -32,13 +43,13 @@ class StoredPlan(TypedDict):
     rectified: bool
     topics: dict[str, str]
     depth_streams: dict[str, str]
-    time_offsets_ns: dict[str, Nanoseconds]
-    user_time_offsets_ns: dict[str, Nanoseconds]
+    time_offsets_ns: dict[str, _Offset]
+    user_time_offsets_ns: dict[str, _Offset]
     camera_poses: list[str]
     gravity: Direction | None
     T_pose_cam: tuple[_Four, _Four, _Four, _Four]
     notes: list[str]
-    calibration: dict[str, Any] | None
+    calibration: _Calibration | None
     settings: _Settings
 
 
