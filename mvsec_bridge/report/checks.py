@@ -132,14 +132,14 @@ def _timing(found: Measurements) -> Iterator[Check]:
         yield Check("timing", level, "; ".join(leads) + ".", remedy)
     for chain in dict.fromkeys(clock.chain for clock in clocks if not off):
         if members := [c for c in clocks if c.chain == chain and c.status == MEASURED]:
-            names = list(dict.fromkeys([chain, *(clock.stream for clock in members)]))
-            who = " and ".join(names) if len(names) < 3 else f"{len(names)} streams"
+            linked = dict.fromkeys([chain, *(clock.stream for clock in members)])
+            who = " and ".join(linked) if len(linked) < 3 else f"{len(linked)} streams"
             most_ms = max(abs(clock.offset_ms) + clock.sigma_ms for clock in members)
             yield Check("timing", GOOD, f"{who} share a clock, to {most_ms:.1f} ms.")
     for status, streams in by_status.items():
         names = ", ".join(streams)
         if status == DISAGREES:
-            text = f"At no offset up to {REACH_NS / 1e9} s does the rotation of {names} fit."
+            text = f"No offset up to {REACH_NS / 1e9} s makes the rotation of {names} fit."
             yield Check("timing", BAD, text, "Check units, axes, clocks and the calibration.")
         elif status in (STILL, SHORT):
             text = f"There is {status} to tell the time offset of {names}."

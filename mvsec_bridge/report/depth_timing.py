@@ -52,5 +52,5 @@ def _misses(excerpt: Excerpt, track: PoseTrack, first: Shot, second: Shot) -> Ar
     step_m = (T_before - T_after)[:, None, :3, 3]
     moved_m = (points_m @ T_before[:, :3, :3].transpose(0, 2, 1) + step_m) @ T_after[:, :3, :3]
     pixels = np.nan_to_num(view.project(moved_m), nan=-9).clip(-9, 30_000).astype(np.float32)
-    seen_m = cv2.remap(after_m, *pixels.transpose(2, 0, 1), cv2.INTER_LINEAR, borderValue=(np.nan,))
+    seen_m = cv2.remap(after_m, pixels, None, cv2.INTER_LINEAR, borderValue=(np.nan,))
     return abs(moved_m[..., 2] / np.where(seen_m > 0, seen_m, np.nan) - 1)

@@ -101,7 +101,7 @@ class Excerpt:
     def depth(self, row: int, side: str = "left") -> Array | None:
         column, camera = DEPTH_COLUMNS[side], self.episode.views[side].camera
         rows = self.episode.frame_rows(row, row + 1, [column, "image_h", "image_w"])
-        return row_depth(rows, 0, column, camera and (camera.height, camera.width))
+        return row_depth(rows, 0, column, (camera.height, camera.width) if camera else None)
 
     def stamp_ns(self, source: str, row: int) -> int:
         """Return a stamp of any row of the episode: the frame's, if the source has none."""

@@ -16,6 +16,10 @@ class Histogram:
     limit: float
     counts: Array
 
+    @property
+    def edges(self) -> Array:
+        return np.linspace(-self.limit, self.limit, _BINS + 1)
+
 
 def histogram(values: Array, limit: float) -> Histogram:
     return Histogram(limit, np.histogram(values.clip(-limit, limit), _BINS, (-limit, limit))[0])

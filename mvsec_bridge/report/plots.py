@@ -1,11 +1,15 @@
 """The page's plots, as SVG. None holds text from the data."""
 
 import io
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Rectangle, StepPatch
+from matplotlib.transforms import Bbox, BboxTransform, Transform
 
 from mvsec_bridge.report.clocks import Curve
 from mvsec_bridge.report.event_health import Hot
@@ -13,10 +17,10 @@ from mvsec_bridge.report.histogram import Histogram
 from mvsec_bridge.report.scene import Depth, Trajectory
 from mvsec_bridge.report.stream_health import StreamHealth
 
-_INK, _BLUE, _RED, _GREY = "#55606e", "#2563c9", "#d1342f", "#e3e7ed"
+_INK, _BLUE, _RED, _GREY = "#55606e", "#2563c9", "#d1342f", "#b8c0cb"
 _LEAST_EXTENT_M = 0.05
 _CARD_INCHES = 4.7, 2.9
-STYLE = {
+STYLE: dict[Any, Any] = {
     **mpl.rcParamsDefault,
     "svg.fonttype": "none",
     "svg.hashsalt": "report",
@@ -24,7 +28,7 @@ STYLE = {
     "font.sans-serif": ["Helvetica", "Arial", "DejaVu Sans"],
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.edgecolor": "#b8c0cb",
+    "axes.edgecolor": _GREY,
     "axes.grid": True,
     "axes.axisbelow": True,
     "grid.color": "#edf0f4",
@@ -34,26 +38,34 @@ STYLE = {
 
 
 def rate(stream: StreamHealth, seconds: float) -> bytes:
-    axes = _sparkline(2.6)
-    axes.stairs(stream.rates_hz, stream.rate_edges_s, fill=True, color=_BLUE, alpha=0.15)
-    axes.stairs(stream.rates_hz, stream.rate_edges_s, baseline=None, color=_BLUE)
+    figure, to_figure = _sparkline(2.6, 0, max(seconds, 0.01), 1.2 * stream.rates_hz.max())
+    steps = stream.rates_hz, stream.rate_edges_s
+    figure.add_artist(StepPatch(*steps, color=_BLUE, alpha=0.15, linewidth=0, transform=to_figure))
+    figure.add_artist(
+        StepPatch(*steps, baseline=None, fill=False, color=_BLUE, transform=to_figure)
+    )
     for gap in stream.gaps:
-        axes.axvspan(gap.start_s, gap.start_s + gap.length_s, color=_RED, alpha=0.6, linewidth=0.7)
-    axes.set(xlim=(0, max(seconds, 0.01)), ylim=(0, 1.2 * stream.rates_hz.max() + 1e-9))
-    return _svg(axes)
+        box = (gap.start_s, 0), gap.length_s, 2 * stream.rates_hz.max()
+        figure.add_artist(
+            Rectangle(*box, color=_RED, alpha=0.6, linewidth=0.7, transform=to_figure)
+        )
+    return _svg(figure)
 
 
 def distances(histogram: Histogram) -> bytes:
-    axes = _sparkline(1.7)
-    axes.axvline(0, color="#b8c0cb", linewidth=0.6, zorder=0)
-    _bars(axes, histogram)
-    return _svg(axes)
+    figure, to_figure = _sparkline(1.7, -histogram.limit, histogram.limit, histogram.counts.max())
+    figure.add_artist(Line2D([0.5, 0.5], [0, 1], color=_GREY, zorder=0))
+    bars = StepPatch(
+        histogram.counts, histogram.edges, color=_BLUE, linewidth=0, transform=to_figure
+    )
+    figure.add_artist(bars)
+    return _svg(figure)
 
 
 def row_errors(histogram: Histogram) -> bytes:
     axes = _axes("row in the second camera − row in the first (px)", "corners")
-    _bars(axes, histogram)
-    return _svg(axes)
+    axes.stairs(histogram.counts, histogram.edges, fill=True, color=_BLUE)
+    return _svg(axes.figure)
 
 
 def rotation(curves: list[Curve]) -> bytes:
@@ -76,7 +88,7 @@ def rotation(curves: list[Curve]) -> bytes:
         axes.locator_params("x", nbins=10 // len(stretches) + 1)
     row[0].set(ylabel="rate of turn (°/s)", ylim=(0, max(row[0].get_ylim()[1], 10)))
     row[-1].legend(loc="upper left", bbox_to_anchor=(1, 1.04))
-    return _svg(row[0])
+    return _svg(figure)
 
 
 def trajectory(path: Trajectory) -> bytes:
@@ -89,7 +101,7 @@ def trajectory(path: Trajectory) -> bytes:
     axes.update_datalim([(-_LEAST_EXTENT_M,) * 2, (_LEAST_EXTENT_M,) * 2])
     axes.set_aspect("equal", "datalim")
     axes.legend()
-    return _svg(axes)
+    return _svg(axes.figure)
 
 
 def coverage(depth: Depth) -> bytes:
@@ -97,37 +109,32 @@ def coverage(depth: Depth) -> bytes:
     axes.fill_between(depth.t_s, 100 * depth.coverages, color=_BLUE, alpha=0.15, linewidth=0)
     axes.plot(depth.t_s, 100 * depth.coverages, ".-", color=_BLUE, markersize=3, clip_on=False)
     axes.set_ylim(0, 100)
-    return _svg(axes)
+    return _svg(axes.figure)
 
 
 def hot_pixels(hot: Hot) -> bytes:
     axes = _axes("x (px)", "y (px)")
     axes.scatter(hot.x, hot.y, 10 + 60 * hot.rate_hz / hot.rate_hz.max(), _RED, clip_on=False)
     axes.set(xlim=(0, hot.width), ylim=(hot.height, 0), aspect="equal")
-    return _svg(axes)
-
-
-def _bars(axes: Axes, histogram: Histogram) -> None:
-    edges = np.linspace(-histogram.limit, histogram.limit, len(histogram.counts) + 1)
-    axes.stairs(histogram.counts, edges, fill=True, color=_BLUE)
-    axes.set_xlim(edges[0], edges[-1])
+    return _svg(axes.figure)
 
 
 def _axes(x_label: str, y_label: str) -> Axes:
     return Figure(_CARD_INCHES).add_axes((0.14, 0.16, 0.83, 0.8), xlabel=x_label, ylabel=y_label)
 
 
-def _sparkline(width_inches: float) -> Axes:
-    axes = Figure((width_inches, 0.32)).add_axes((0, 0.03, 1, 0.97))
-    axes.set_axis_off()
-    axes.axhline(0, color=_GREY, clip_on=False, zorder=0)
-    return axes
+def _sparkline(
+    width_inches: float, left: float, right: float, top: float
+) -> tuple[Figure, Transform]:
+    """Return a figure and the transform from data to it. Axes would cost ten times as much."""
+    figure = Figure((width_inches, 0.32))
+    figure.add_artist(Line2D([0, 1], [0, 0], color=_GREY, zorder=0))
+    return figure, BboxTransform(Bbox([[left, 0], [right, top + 1e-9]]), figure.bbox)
 
 
-def _svg(axes: Axes) -> bytes:
-    buffer = io.BytesIO()
-    figure = axes.figure
+def _svg(figure: Figure | SubFigure) -> bytes:
     assert isinstance(figure, Figure)
+    buffer = io.BytesIO()
     blank = dict.fromkeys(("Creator", "Date", "Format", "Type"))
     figure.savefig(buffer, format="svg", transparent=True, metadata=blank)
     return buffer.getvalue()

@@ -21,6 +21,7 @@ from mvsec_bridge.samples import Array
 # A steady turn looks the same at any offset, so what counts is how much the rate varies.
 _LEAST_VARIATION_RAD_S = np.radians(1.0)
 CLEAR_VARIATION_RAD_S = np.radians(5.0)
+_MOST_VARIATION_RATIO = 3
 _MOST_RESIDUAL = 0.5
 _CLEAR_RESIDUAL = 0.65
 _SEARCH_S = SHIFTS_S[::5]
@@ -40,16 +41,21 @@ def compare_rotation(stream: str, rates: Rates, against: str, reference: Turning
     variations = variation(rates.values), variation(shifted[counts.argmax()])
     if max(variations) < _LEAST_VARIATION_RAD_S:
         return replace(unknown, status=STILL)
+    clear = max(variations) > CLEAR_VARIATION_RAD_S
+    if clear and max(variations) > _MOST_VARIATION_RATIO * min(variations):
+        return replace(unknown, status=DISAGREES)
     shifted[counts < max(LEAST_SAMPLES, counts.max() / 2)] = np.nan
 
     calibrated = rates.calibrated and reference.calibrated
     misfit, lead_s, R = _search(rates.values, shifted, free_axes=True)
+    if clear and 3 * _search(rates.values, -shifted, free_axes=True)[0] < misfit:
+        return replace(unknown, status=DISAGREES)  # Mirrored axes, which no turn mends.
     # The calibration's axes are preferred: with free ones, a short wobble fits at many offsets.
     if calibrated and (fixed := _search(rates.values, shifted, free_axes=False))[0] < 3 * misfit:
         _, lead_s, R = fixed
     found = _refine(unknown, rates, reference, lead_s, R, calibrated)
     if found.status == MEASURED and not found.residual < _MOST_RESIDUAL:
-        clear = max(variations) > CLEAR_VARIATION_RAD_S and found.residual > _CLEAR_RESIDUAL
+        clear &= found.residual > _CLEAR_RESIDUAL
         return replace(unknown, status=DISAGREES if clear else STILL, residual=found.residual)
     return found
 

@@ -15,7 +15,7 @@ from mvsec_bridge.streams import STREAMS
 from mvsec_bridge.sync.poses import PoseTrack
 
 _INTERVAL_NS = 90_000_000
-_MOST_IMAGE_PAIRS = 64
+_MOST_IMAGE_PAIRS = 48
 _LONGEST_STEP_S = 0.25
 _LEAST_NOISE_RAD_S = 0.002
 

@@ -70,19 +70,21 @@ def _measure(excerpt: Excerpt, cameras: tuple[str, ...]) -> Stereo:
     # Far points say little, as their disparity is within the calibration's own error.
     near = (expected_px > 3) & (disparities_px > 0)
     ratios = expected_px[near] / disparities_px[near]
+    most_px = np.quantile(abs(row_errors_px), 0.95)
     regions = (row_errors_px[matched[:, 3] == region] for region in np.unique(matched[:, 3]))
     return Stereo(
         cameras,
         len(found),
         len(matched),
-        *np.quantile(abs(row_errors_px), [0.5, 0.95]),
+        np.median(abs(row_errors_px)),
+        most_px,
         max(
             (abs(np.median(part)) for part in regions if len(part) >= _LEAST_MATCHES),
             default=np.nan,
         ),
         np.median(disparities_px),
         np.median(ratios) if len(ratios) >= _LEAST_MATCHES else np.nan,
-        histogram(row_errors_px, max(1.0, np.quantile(abs(row_errors_px), 0.95))),
+        histogram(row_errors_px, max(1.0, 1.2 * most_px)),
     )
 
 

@@ -72,8 +72,10 @@ def _measure(
     excerpt: Excerpt, stream: str, record: StreamRecord, distances: Distances | None
 ) -> StreamHealth:
     is_events = stream.startswith("events")
-    timed = record.first_ns is not None and record.last_ns is not None
-    start_s, end_s = excerpt.seconds([record.first_ns, record.last_ns]) if timed else [np.nan] * 2
+    start_s, end_s = (
+        np.nan if t_ns is None else float(excerpt.seconds(t_ns))
+        for t_ns in (record.first_ns, record.last_ns)
+    )
     activity = record.activity
     intervals = [Gap(float(excerpt.seconds(a)), (b - a) / 1e9) for a, b in activity.gaps]
     period_s = _usual_period_s(end_s - start_s, sum(activity.counts), intervals)

@@ -10,7 +10,10 @@ import numpy as np
 from mvsec_bridge.samples import Array
 
 _LEAST_CORNERS = 20
+_SEARCHED_CORNERS = 100
 _STEPS = 8
+_USUAL_SPREADS = 2
+_SETTLED = 0.02
 _LEAST_NOISE_PX = 0.03
 
 
@@ -34,25 +37,34 @@ def turn_between(before: Array, after: Array, pixel_rad: float) -> tuple[Array, 
     if len(before) < _LEAST_CORNERS:
         return None
     R = cv2.Rodrigues(np.median(np.cross(after, before), axis=0))[0]
-    heading, turn = _search_headings(before, after @ R.T, pixel_rad)
+    some = slice(None, None, len(before) // _SEARCHED_CORNERS + 1)
+    heading, turn = _search_headings(before[some], after[some] @ R.T, pixel_rad)
     for _ in range(_STEPS):
         R = cv2.Rodrigues(turn)[0] @ R
         turned = after @ R.T
-        normals, lengths = _plane_normals(heading[None], before)
-        errors = (normals[0] * turned).sum(axis=1)
-        by_heading = (
-            np.cross(before, turned) + before * (errors * (before @ heading))[:, None] / lengths.T
-        )
+        (normals,), lengths = _plane_normals(heading[None], before)
+        errors = (normals * turned).sum(axis=1)
+        by_length = before * (errors * (before @ heading))[:, None] / lengths.T
+        by_heading = (np.cross(before, turned) + by_length) / lengths.T
         sideways = np.linalg.svd(heading[None])[2][1:]
-        jacobian = np.hstack([np.cross(turned, normals[0]), by_heading / lengths.T @ sideways.T])
-        noise = max(1.5 * float(np.median(abs(errors))), _LEAST_NOISE_PX * pixel_rad)
-        weighted = jacobian.T / (noise**2 + errors**2 / 4)
+        jacobian = np.hstack([np.cross(turned, normals), by_heading @ sideways.T])
+        noise = max(1.5 * np.sort(abs(errors))[len(errors) // 2], _LEAST_NOISE_PX * pixel_rad)
+        parallax = (turned - before) @ heading / lengths[0] ** 2
+        weighted = jacobian.T * _usual(parallax, noise) / (noise**2 + errors**2 / 4)
         # The added 1 keeps the heading of a camera that only turns from running away.
         covariance = np.linalg.inv(weighted @ jacobian + np.eye(5))
         step = -covariance @ weighted @ errors
         turn, heading = step[:3], heading + step[3:] @ sideways
         heading /= np.linalg.norm(heading)
+        if (step**2 < _SETTLED * covariance.diagonal()).all():
+            break
     return cv2.Rodrigues(R)[0].ravel() + turn, covariance[:3, :3]
+
+
+def _usual(parallax: Array, noise: float) -> Array:
+    """Weigh down corners of unusual parallax: one that moves by itself would steer the heading."""
+    apart = abs(parallax - np.sort(parallax)[len(parallax) // 2])
+    return 1 / (1 + (apart / (_USUAL_SPREADS * (np.sort(apart)[len(apart) // 2] + noise))) ** 4)
 
 
 def _plane_normals(headings: Array, bearings: Array) -> tuple[Array, Array]:
