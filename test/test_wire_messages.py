@@ -328,7 +328,7 @@ def test_a_batch_keeps_order_and_indexes_around_bad_messages():
     ("definition", "words"),
     [
         ("Nothing[] a\n" + "=" * 80 + "\nMSG: any_msgs/Nothing\n", "array of empty messages"),
-        ("string[100000] a", "over the limit"),
+        ("string[7616] a", "over the limit"),
         ("Any[] a", "cannot be read"),
         ("float64[] a", "do not fit"),
     ],

@@ -109,7 +109,7 @@ class Bags:
 
     def files_of(self, topic: BagTopic, first_ns: int, last_ns: int) -> list[Path]:
         """Return the files in which a topic runs between two record times."""
-        files = {}
+        files: dict[Path, None] = {}
         for storage in self._storages:
             for channel, (_, start_ns, end_ns) in storage.totals.channels.items():
                 is_topic = _key(storage.channels[channel]) == _key(topic)

@@ -169,8 +169,8 @@ def _words(sample: Events, t_us: Array, opens: Array, dialect: Dialect) -> tuple
     high = t_us >> CODE_SHIFT
     new_high, new_time, new_fixed = changed(high), changed(t_us), changed(fixed)
     # Events that differ only in a rising coordinate, within a block of 8, share a vector.
-    leads = new_time | new_fixed | changed(sample.p) | changed(free >> 3)
-    leads = (leads | (free <= np.roll(free, 1))).nonzero()[0]
+    is_new = new_time | new_fixed | changed(sample.p) | changed(free >> 3)
+    leads = (is_new | (free <= np.roll(free, 1))).nonzero()[0]
     masks = np.add.reduceat(1 << (free & 7), leads)
     is_vector = np.diff(leads, append=len(free)) > 1
     address = free[leads] | sample.p[leads] * POLARITY_BIT

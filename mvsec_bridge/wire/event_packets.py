@@ -156,7 +156,7 @@ class _Evt3Run:
             )
         if self._has_time and self._high is not None:
             low_ns = (int(words[start]) & PAYLOAD_MASK) * NS_PER_LOW
-            stamp_ns = packets[offsets.searchsorted(start, side="right") - 1].stamp_ns
+            stamp_ns = packets[int(offsets.searchsorted(start, side="right")) - 1].stamp_ns
             self._origin_ns, self._wraps = stamp_ns - self._high * NS_PER_HIGH - low_ns, 0
             # Setting time-high again moves its register onto the new origin.
             again = np.array([EVT3.high << CODE_SHIFT | self._high], np.uint16)

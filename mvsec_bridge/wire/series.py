@@ -109,9 +109,9 @@ def _table(messages: Sequence[Data], shape: Shape, ros1: bool) -> Table | None:
         if rows[:, span].tobytes() != rows[0, span].tobytes() * len(rows):
             return None
     # The stamp follows four bytes either way: ROS 1's seq, or the prefix of CDR.
-    seconds_code, nanoseconds_code = stamp_codes(ros1)
-    t_ns = rows[:, 4:8].view(reader.order + seconds_code)[:, 0].astype(np.int64) * NS_PER_S
-    t_ns += rows[:, 8:12].view(reader.order + nanoseconds_code)[:, 0]
+    codes = stamp_codes(ros1)
+    t_ns = rows[:, 4:8].view(reader.order + codes[0])[:, 0].astype(np.int64) * NS_PER_S
+    t_ns += rows[:, 8:12].view(reader.order + codes[1])[:, 0]
     values = rows[:, reader.offset - len(doubles) : reader.offset].view(reader.order + "f8")
     return Table(frames, t_ns, values)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from mvsec_bridge.wire.series import SHAPES, Shape
 if TYPE_CHECKING:
     from rosbags.typesys.store import Typestore
 
+_CACHED_BYTES = 1024
 _ROS2_HEADER = "builtin_interfaces/Time stamp\nstring frame_id"
 # What ROS 2, and so rosbags, puts into a message without fields.
 _PLACEHOLDER_FIELD = "structure_needs_at_least_one_member"
@@ -26,13 +27,29 @@ _PLACEHOLDER_FIELD = "structure_needs_at_least_one_member"
 
 def to_cdr(type_name: str, data: Data, ros1_definition: str) -> bytes:
     """Convert one message to the type ``ros2_type(type_name)``. Raises ``MessageError``."""
-    copy = _COPIERS.get(types.layout_of(type_name))
-    if copy is None:
+    layout = types.layout_of(type_name)
+    if layout not in _COPIERS:
         return _through_rosbags(types.normal_type(type_name), data, ros1_definition)
+    # IMU and pose messages come by the thousand, and differ only in their stamps and doubles.
+    if layout in SHAPES and 12 < (end := len(data) - 8 * SHAPES[layout].doubles) < _CACHED_BYTES:
+        prefix, names = _around_stamp(layout, bytes(data[12:end]))
+        return b"".join((prefix, data[4:12], names, data[end:]))
+    return _copied(layout, data)
+
+
+def _copied(layout: str, data: Data) -> bytes:
     reader, writer = Reader(data, ros1=True), Writer(ros1=False)
-    copy(reader, writer)
+    _COPIERS[layout](reader, writer)
     reader.finish()
     return writer.finish()
+
+
+@lru_cache(maxsize=256)
+def _around_stamp(layout: str, ros1_names: bytes) -> tuple[bytes, bytes]:
+    """Return what CDR has before the stamp, and between it and the doubles."""
+    size = 8 * SHAPES[layout].doubles
+    cdr = _copied(layout, bytes(12) + ros1_names + bytes(size))
+    return cdr[:4], cdr[12:-size]
 
 
 @lru_cache(maxsize=256)
@@ -136,7 +153,7 @@ def _copy_camera_info(reader: Reader, writer: Writer) -> None:
 
 def _times(records: Array) -> Array:
     """View each event's seconds and nanoseconds as one number, which saves a pass."""
-    return records.getfield(np.dtype("<u8"), (records.dtype.fields or {})["s"][1])
+    return records.getfield(np.dtype("<u8"), cast(Any, records.dtype.fields)["s"][1])
 
 
 def _copy_events(reader: Reader, writer: Writer) -> None:

@@ -1,6 +1,6 @@
 """The message types that we read: their names, their kinds and their definitions."""
 
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -65,6 +65,7 @@ def normal_type(name: str) -> str:
     return name.replace("/", "/msg/") if name.count("/") == 1 else name
 
 
+@lru_cache(maxsize=256)
 def layout_of(type_name: str) -> str:
     """Return the constant of this module whose fields the type shares, or else its own name."""
     name = normal_type(type_name)
