@@ -16,15 +16,16 @@ from mvsec_bridge.sources.topics import describe, is_tum_rig, mapping_problem
 from mvsec_bridge.streams import STREAMS
 from mvsec_bridge.sync.association import pair_stamps
 from mvsec_bridge.wire.batches import BatchDecoder, MessageFields
-from mvsec_bridge.wire.types import COMPRESSED_IMAGE, kind_of
+from mvsec_bridge.wire.types import COMPRESSED_IMAGE, EVENT_PACKET, kind_of, layout_of
 
 log = logging.getLogger(__name__)
 
 _BATCH_NS = 250_000_000
 _BATCH_BYTES = 4 * 2**20
-# What a message adds to a batch beyond its bytes. A small picture may unpack to a huge image.
-_MESSAGE_BYTES = 1024
-_PICTURE_BYTES = _BATCH_BYTES // 2
+# What a message adds to a batch, as (for each of its bytes, for itself). Packed events grow when
+# decoded, and a small picture may unpack to a huge image.
+_WEIGHT = (1, 1024)
+_WEIGHTS = {EVENT_PACKET: (4, 1024), COMPRESSED_IMAGE: (1, _BATCH_BYTES // 2)}
 # How many of a stream's first messages still matter when reading starts later.
 _LATCHED_MESSAGES = {"tf_static": 10_000} | {
     name: 1 for name, stream in STREAMS.items() if stream.kind == "camera_info"
@@ -106,10 +107,7 @@ class BagSource:
             losses.clear()
             return batch
 
-        extra_bytes = {
-            topic: _PICTURE_BYTES if topic.type == COMPRESSED_IMAGE else _MESSAGE_BYTES
-            for topic in streams_by_topic
-        }
+        weights = {t: _WEIGHTS.get(layout_of(t.type), _WEIGHT) for t in streams_by_topic}
         size = until_ns = 0
         seek_ns = start_ns if settings.start_ns else None
         for run in bags.runs(streams_by_topic, seek_ns, end_ns, earlier):
@@ -125,7 +123,8 @@ class BagSource:
                         losses += [data.loss._replace(stream=stream)] if data.loss else []
                     else:
                         messages.append((stream, log_ns, data))
-                        size += len(data) + extra_bytes[topic]
+                        growth, extra_bytes = weights[topic]
+                        size += growth * len(data) + extra_bytes
         yield take_batch(start_ns + duration_ns)
 
     def _with_file(self, loss: Loss, messages: Sequence[MessageFields]) -> Loss:
