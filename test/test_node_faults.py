@@ -8,8 +8,15 @@ import time
 import numpy as np
 import pytest
 from ros_data import EVENTS, PACKET_EVENTS, converted, light, packet
-from ros_rig import assert_accounted, assert_same_rows, assert_within, manifests, rig_fixture, table  # noqa: F401
+from ros_rig import (  # noqa: F401
     QUICK,
+    assert_accounted,
+    assert_same_rows,
+    assert_within,
+    manifests,
+    rig_fixture,
+    table,
+)
 from running import cli
 
 

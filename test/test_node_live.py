@@ -7,7 +7,15 @@ import time
 import numpy as np
 import pytest
 from ros_data import EVENTS, IMAGE, LEFT, PACKET_EVENTS, PACKET_NS, START_NS, light, packet, picture
-from ros_rig import assert_accounted, assert_within, manifests, message_class, rig_fixture, table  # noqa: F401
+from ros_rig import (  # noqa: F401
+    QUICK,
+    assert_accounted,
+    assert_within,
+    manifests,
+    message_class,
+    rig_fixture,
+    table,
+)
 
 
 def best_effort():
