@@ -48,7 +48,7 @@ def run(work: Path) -> Table:
     method = (
         f"CPU microseconds a message, opening included, on {LOAD['seconds']} simulated seconds "
         f"({count:,} messages): 1 ms `libcaer_cmp` packets from two cameras at "
-        f"{LOAD['event_rate'] / 1e6:g} M events/s each, and four IMU topics. The best of three runs."
+        f"{LOAD['event_rate'] / 1e6:g} M events/s each, and four IMU topics. Best of three runs."
     )
     columns = ["Container", "rosbags, bytes only", "Ours, bytes only", "Ours, decoded"]
     return Table("Reading small messages", columns, rows, method)
