@@ -1,7 +1,7 @@
 """Input past these limits is refused before memory is spent on it."""
 
-MAX_MESSAGE_BYTES = 256 * 2**20
-MAX_CHUNK_BYTES = 512 * 2**20
+MAX_MESSAGE_BYTES = 80 * 2**20  # It holds the largest image as float32.
+MAX_CHUNK_BYTES = 128 * 2**20
 MAX_IMAGE_PIXELS = 4096 * 4096
 MAX_YAML_BYTES = 2**20
 MAX_YAML_DEPTH = 32

@@ -39,3 +39,5 @@ def main() -> None:
         sys.exit("error: " + " ".join(str(error).splitlines()))
     except OSError as error:
         sys.exit(f"error: {error}. Check the path, its permissions and the free space.")
+    except MemoryError:
+        sys.exit("error: Out of memory. Allow each job 1 GB, and run the command again.")

@@ -7,6 +7,7 @@ from mvsec_bridge.streams import STREAMS
 
 _LISTED_EPISODES = 20
 _DROP_WORDS = {NOT_KEPT: "not kept raw", "paused": "while paused", "incomplete": "incomplete"}
+_LOSS_WORDS = {"events_off_sensor": "lost off the sensor"}
 
 
 def summarise(manifests: Sequence[Manifest]) -> str:
@@ -47,7 +48,7 @@ def _episode_line(manifest: Manifest) -> str:
 def _remarks(stream: str, record: StreamRecord) -> str:
     is_events = stream.startswith("events")
     counts = {_DROP_WORDS.get(c, f"dropped ({c})"): count for c, count in record.dropped.items()}
-    counts |= {f"messages lost ({cause})": count for cause, count in record.lost.items()}
+    counts |= {_LOSS_WORDS.get(c, f"messages lost ({c})"): n for c, n in record.lost.items()}
     counts |= {"late": record.late, "with an outlying stamp": record.outliers}
     counts["stored but in no published window" if is_events else "frames without it"] = (
         record.unmatched
