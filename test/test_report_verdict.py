@@ -17,6 +17,7 @@ from report_cases import (
 from simulated import simulated
 
 from mvsec_bridge import convert
+from mvsec_bridge.report import write_report
 from mvsec_bridge.samples import Arrival, Events
 
 ONLY_STEREO = (*NO_VISENSOR, "events_left", "events_right", "imu_right", "pose", "odometry")
@@ -138,6 +139,12 @@ def test_gaps_and_frames_without_a_partner_are_counted(tmp_path):
     assert "pose" not in said
 
 
+def test_a_topic_that_stayed_silent_is_named(tmp_path):
+    streams = "depth_left", "image_left", "pose", "events_left", "imu_left", "events_right"
+    episode = assessed(write(tmp_path, rig(0, 200), streams))
+    assert complaints(episode, "streams").startswith("Nothing came from events_right.")
+
+
 def test_a_hot_pixel_is_reported(tmp_path):
     busy = events_at(np.arange(0, 1000, 0.1)).sample
     t_ns = in_ns(np.arange(0, 1000, 0.2))
@@ -148,6 +155,8 @@ def test_a_hot_pixel_is_reported(tmp_path):
     assert (found["x"], found["y"]) == ([7], [9])
     assert found["rate_hz"] == pytest.approx([5000], rel=0.01)
     assert "1 hot pixel fires 33" in complaints(episode, "events")
+    write_report(tmp_path, tmp_path / "report.html")
+    assert "at (7, 9), fires at 5" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_an_episode_without_frames_is_bad(tmp_path):
@@ -160,7 +169,7 @@ def test_real_tum_frames(real_data, tmp_path):
     convert(real_data / "tum" / "rgbd_dataset_freiburg1_desk", tmp_path)
     episode = assessed(tmp_path)
     assert episode["verdict"] == "bad"
-    assert "604 missing file" in complaints(episode, "data")
+    assert "604 (missing file)" in complaints(episode, "data")
     assert not complaints(episode, "calibration")
     # The tracked corners and the motion capture are independent witnesses.
     curves = by_stream(episode["figures"]["motion"]["rotation"])

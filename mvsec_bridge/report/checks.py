@@ -7,6 +7,7 @@ from statistics import median_high, median_low
 import numpy as np
 
 from mvsec_bridge.episodes.manifest import Manifest
+from mvsec_bridge.report.clocks import Clock
 from mvsec_bridge.report.comparison import DISAGREES, MEASURED, SHORT, STILL, UNCLEAR
 from mvsec_bridge.report.excerpt import REACH_NS
 from mvsec_bridge.report.measurements import Measurements
@@ -77,10 +78,10 @@ def _losses(manifest: Manifest, found: Measurements) -> Iterator[Check]:
         yield Check("data", WARNING, "Recording was cut off, so its last seconds may be missing.")
     for stream in found.streams:
         if count := sum(stream.missing.values()):
-            causes = ", ".join(f"{n:,} {cause}" for cause, n in stream.missing.items())
+            causes = ", ".join(f"{n:,} ({cause})" for cause, n in stream.missing.items())
             share = count / (stream.received + sum(manifest.streams[stream.stream].lost.values()))
             details = [loss.detail for loss in manifest.losses if loss.stream == stream.stream]
-            text = f"Part of {stream.stream} is missing: {causes.replace('_', ' ')}."
+            text = f"Part of {stream.stream} is lost: {causes.replace('_', ' ')}."
             yield Check("data", _level(share, _MISSING_SHARE), text, " ".join(details[:1]))
     if damage := [loss.detail for loss in manifest.losses if not loss.stream]:
         yield Check("data", WARNING, "The input was damaged.", " ".join(damage[:3]))
@@ -89,6 +90,10 @@ def _losses(manifest: Manifest, found: Measurements) -> Iterator[Check]:
 def _streams(manifest: Manifest, found: Measurements) -> Iterator[Check]:
     reach_s = REACH_NS / 1e9
     timed = [stream for stream in found.streams if np.isfinite(stream.start_s)]
+    heard = {stream.stream for stream in timed} | {"tf_static", *manifest.plan["unused_streams"]}
+    if silent := [s for s in manifest.plan["topics"] if s not in heard and "camera_info" not in s]:
+        text = f"Nothing came from {', '.join(silent)}."
+        yield Check("streams", WARNING, text, "Check the topic and its driver.")
     # Most streams set the norm, since the anchor itself may be the one that strays.
     usual_start_s = median_low([stream.start_s for stream in timed] or [0])
     usual_end_s = median_high([stream.end_s for stream in timed] or [0])
@@ -122,11 +127,7 @@ def _timing(found: Measurements) -> Iterator[Check]:
         by_status.setdefault(clock.status, []).append(clock.stream)
     by_status.pop(MEASURED, None)
     if off := [clock for clock in clocks if clock.is_off]:
-        leads = (
-            f"{c.stream} is stamped {abs(c.offset_ms):.1f} ms "
-            + ("late" if c.offset_ms > 0 else "early")
-            for c in off
-        )
+        leads = (_lead(clock, clocks) for clock in off)
         level = _level(max(abs(clock.offset_ms) for clock in off), _OFFSET_MS)
         remedy = f"Convert or record again with --time-offsets {found.motion.time_offsets}"
         yield Check("timing", level, "; ".join(leads) + ".", remedy)
@@ -152,6 +153,14 @@ def _timing(found: Measurements) -> Iterator[Check]:
             yield Check("timing", level, f"No time offset clearly fits {names}.", remedy)
         else:
             yield Check("timing", UNCHECKED, f"No time offset is known for {names}: {status}.")
+
+
+def _lead(clock: Clock, clocks: list[Clock]) -> str:
+    """Of two streams, either may be the one that is off, so both are named."""
+    others = {clock.chain, *(c.stream for c in clocks if c.chain == clock.chain)} - {clock.stream}
+    way = "late" if clock.offset_ms > 0 else "early"
+    text = f"{clock.stream} is stamped {abs(clock.offset_ms):.1f} ms {way}"
+    return f"{text}, by the clock of {others.pop()}" if len(others) == 1 else text
 
 
 def _calibration(manifest: Manifest, found: Measurements) -> Iterator[Check]:

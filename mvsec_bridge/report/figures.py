@@ -56,7 +56,7 @@ def dataset_figures(dataset: Path | str, progress: Progress = lambda done: None)
     episodes = [
         _plain(item.manifest.to_json(), rounded=False)
         | _plain({"verdict": item.verdict, "checks": item.checks, "figures": item.found})
-        for item in assess(Store(dataset), (), progress)
+        for item in assess(Store(Path(dataset).expanduser()), (), progress)
     ]
     return {"verdict": worst(episode["verdict"] for episode in episodes), "episodes": episodes}
 

@@ -31,7 +31,7 @@ def write_report(
     progress: Progress = lambda done: None,
 ) -> str:
     """Write the page on some or all episodes. Return the verdict: good, warning or bad."""
-    store, output = Store(dataset), Path(output_html)
+    store, output = Store(Path(dataset).expanduser()), Path(output_html).expanduser()
     if output.is_dir() or (output.exists() and output.suffix.lower() not in (".html", ".htm")):
         raise SettingsError(
             f"{output} exists and is no HTML file. Give a name such as report.html."

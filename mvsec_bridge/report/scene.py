@@ -7,7 +7,7 @@ import numpy as np
 from mvsec_bridge.report.excerpt import Excerpt, spread
 from mvsec_bridge.samples import Array
 
-_MOST_POSITIONS = 600
+_MOST_POSITIONS = 1500
 _MOST_DEPTH_MAPS = 40
 # Over shorter steps, a tracker's jitter would add to the length of the path.
 _STEP_NS = 100_000_000
@@ -48,10 +48,10 @@ def measure_trajectory(excerpt: Excerpt) -> Trajectory | None:
     steps_m = np.linalg.norm(np.diff(track.values[rows, :3], axis=0), axis=1)
     steps_s = np.diff(track.t_ns[rows]) / 1e9
 
-    shown = spread(len(track.t_ns), _MOST_POSITIONS)
+    shown = np.unique(np.linspace(0, len(track.t_ns) - 1, _MOST_POSITIONS).astype(int))
     positions_m = track.values[shown, :3] - track.values[0, :3]
     # Without gravity, the direction in which the path is flattest stands in for it.
-    up = np.linalg.svd(positions_m)[2][2] if gravity is None else -np.array(gravity)
+    up = -np.array(gravity) if gravity else np.linalg.eigh(np.cov(positions_m.T))[1][:, 0]
     across = np.cross(up, np.eye(3)[abs(up).argmin()])
     across /= np.linalg.norm(across)
     return Trajectory(
