@@ -24,12 +24,12 @@ log = logging.getLogger(__name__)
 
 _LONGEST_GAP_NS = 400_000_000
 _FEWEST_POINTS = 100
-_MOST_POINTS = 5000
+_MOST_POINTS = 4000
 _RANGE_IN_VOXELS = 10
 _VOXEL_M = (0.25, 1.5)
 _ROUGH_STEPS = 10
 # For each step, the share of a voxel beyond which a distance counts as an outlier's.
-_TOLERANCES = (0.3, 0.1, 0.05, 0.03)
+_TOLERANCES = (0.3, 0.1, 0.03)
 _RANGE_NOISE_M = 0.02
 _LEAST_FACING = 0.1
 # Indoors the floor often leaves the lidar's view, and a few false planes would then set the height.

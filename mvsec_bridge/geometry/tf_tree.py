@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from mvsec_bridge.samples import Array, Poses
-from mvsec_bridge.sync.poses import PoseTrack, from_matrices, to_matrices
+from mvsec_bridge.sync.poses import PoseTrack, from_matrices, is_valid, to_matrices
 
 # How long a link may trail the others, or take to appear at first.
 _PATIENCE_NS = 1_000_000_000
@@ -59,7 +59,7 @@ class TfTree:
 
     def add(self, poses: Poses, static: bool) -> None:
         child, parent = poses.child_frame_id.lstrip("/"), poses.frame_id.lstrip("/")
-        poses = poses[np.isfinite(poses.values).all(axis=1) & poses.values[:, 3:].any(axis=1)]
+        poses = poses[is_valid(poses.values)]
         link = self._links.get(child)
         if not len(poses) or (link is None and len(self._links) == _MOST_LINKS):
             return
@@ -112,7 +112,7 @@ class TfTree:
             T = _matrix(link)
             if link is self._body:
                 T = tracks[link].at(t_ns)
-            elif link in tracks:
+            elif link.changed_ns is not None:
                 T = np.where((t_ns < link.changed_ns)[:, None, None], T, tracks[link].at(t_ns))
             T_world_optical = T @ T_world_optical
         known = np.isfinite(T_world_optical).all(axis=(1, 2))
