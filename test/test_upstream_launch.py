@@ -16,7 +16,6 @@ from ros_rig import (  # noqa: F401
     rig_fixture,
     table,
     upstream,
-    wait_until,
 )
 from rows import manifests
 from running import cli
@@ -224,7 +223,7 @@ def test_each_loop_of_ros2_bag_play_is_an_equal_episode(rig, launch, clock):
     sim = light()
     values = {"output": rig.dataset, "calibration": sim.camchain, "bag": ros2_bag(sim, rig.folder)}
     running = launch("record.launch.py", player="ros2", loop="true", clock=clock, **values)
-    wait_until((rig.dataset / "episodes/000002.json").exists, lambda: running.output)
+    running.wait_for("(?s)clock jumped.*clock jumped")
     running.interrupt()
     for episode in (0, 1):
         assert_same_rows(rig.dataset, converted(*sim.inputs), episode)
@@ -236,7 +235,13 @@ def test_what_the_default_flags_lose_is_counted(rig):
     sim = simulated(seconds=3, event_rate=50_000, streams="events,imu_left")
     bag = ros2_bag(sim, rig.folder)
     recorder = rig.record("--calibration", sim.camchain)
-    rig.start("ros2", "bag", "play", bag).finish()
+    # Whether the player finds the recorder in time is a race, which this makes it lose.
+    heard = rig.listen("/davis/left/imu", "sensor_msgs/msg/Imu", raw=True)
+    recorder.send(signal.SIGSTOP)
+    player = rig.start("ros2", "bag", "play", bag)
+    rig.spin_until(lambda: len(heard) > 100, "the player")
+    recorder.send(signal.SIGCONT)
+    player.finish()
     summary = recorder.interrupt()
     (manifest,) = manifests(rig.dataset)
     imu = manifest["streams"]["imu_left"]

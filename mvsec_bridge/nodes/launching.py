@@ -14,10 +14,10 @@ from launch.actions import (
     TimerAction,
 )
 from launch.event_handlers import OnProcessIO
+from launch.launch_description import LaunchDescription
 from launch.substitutions import LaunchConfiguration
 from launch_ros.actions import Node
 
-from launch import LaunchDescription
 from mvsec_bridge.nodes import arguments, launch_plans
 from mvsec_bridge.nodes.environment import profile_environment
 from mvsec_bridge.nodes.launch_plans import Process, Values
