@@ -246,8 +246,8 @@ def test_what_the_default_flags_lose_is_counted(rig):
     (manifest,) = manifests(rig.dataset)
     imu = manifest["streams"]["imu_left"]
     missed = len(sim.truth.stamps("imu_left")) - imu["written"]
-    assert missed == sum(imu["dropped"].values()) > 0
-    assert f"{imu['dropped']['missed_at_start']:,} missed at start" in summary
+    assert missed == sum(imu["lost"].values()) > 0
+    assert f"{imu['lost']['missed_at_start']:,} messages lost (missed_at_start)" in summary
 
 
 @upstream("colcon_ros", "ros2run")
