@@ -41,9 +41,8 @@ def rate(stream: StreamHealth, seconds: float) -> bytes:
     figure, to_figure = _sparkline(2.6, 0, max(seconds, 0.01), 1.2 * stream.rates_hz.max())
     steps = stream.rates_hz, stream.rate_edges_s
     figure.add_artist(StepPatch(*steps, color=_BLUE, alpha=0.15, linewidth=0, transform=to_figure))
-    figure.add_artist(
-        StepPatch(*steps, baseline=None, fill=False, color=_BLUE, transform=to_figure)
-    )
+    corners = stream.rate_edges_s.repeat(2)[1:-1], stream.rates_hz.repeat(2)
+    figure.add_artist(Line2D(*corners, color=_BLUE, linewidth=1, transform=to_figure))
     for gap in stream.gaps:
         box = (gap.start_s, 0), gap.length_s, 2 * stream.rates_hz.max()
         figure.add_artist(
