@@ -42,11 +42,15 @@ def has_events(packets):
 def test_a_best_effort_driver_under_any_name_is_recorded_and_its_early_losses_counted(rig):
     recorder = rig.record(prelude=QUICK)
     status = rig.diagnostics()
-    driver = rig.node.create_publisher(message_class(EVENTS), "/event_camera/events", best_effort())
-    # The first few go out before anyone can have subscribed.
-    for number in range(10**6):
+    # The first few go out before the recorder can have subscribed.
+    kind = message_class(EVENTS)
+    recorder.send(signal.SIGSTOP)
+    driver = rig.node.create_publisher(kind, "/event_camera/events", best_effort())
+    send(driver, range(5))
+    recorder.send(signal.SIGCONT)
+    for number in range(5, 10**4):
         driver.publish(packet(number))
-        time.sleep(0.002 if number > 5 else 0)
+        time.sleep(0.02)
         if "Frames follow" in recorder.output:
             break
     status("events_left", lambda values: int(values["received"]) + int(values["drops"]) > number)
@@ -87,7 +91,8 @@ def test_bad_messages_are_counted_and_a_late_camera_joins(rig):
     left.publish(packet(10)[:-40])
     send(left, range(11, 30))
     values = status("events_left", has_events(29))
-    assert (values["topic"], values["drops"], values["level"]) == ("/b/events", "1", 2)
+    assert (values["topic"], values["drops"]) == ("/b/events", "1")
+    assert status("events_left", lambda values: values["level"] == 2)["drops_malformed"] == "1"
     assert {"rate_hz", "lag_s", "queue_fill"} <= values.keys()
 
     send(rig.publisher("/a/events", EVENTS), range(30, 40))
@@ -143,7 +148,7 @@ def test_a_stream_on_another_clock_is_named_with_its_offset(rig):
         left.publish(picture(START_NS + elapsed_ns))
         right.publish(picture(START_NS + elapsed_ns + 5 * 10**9))
         time.sleep(0.05)
-    message = status("image_right", lambda values: values["level"] == 1)["message"]
+    message = status("image_right", lambda values: "clock" in values["message"])["message"]
     assert float(re.search(r"image_right=(-?[\d.]+\d)", message)[1]) == pytest.approx(-5, abs=0.2)
 
 

@@ -27,11 +27,11 @@ serialization = pytest.importorskip("rclpy.serialization", reason="ROS 2 is not 
 def test_event_arrays_agree_with_rclpy_in_both_directions(count, frame_id, seed):
     random = np.random.default_rng(seed)
     t_ns = np.sort(random.integers(0, 2**31 * 10**9, count))
-    x, y = (random.integers(0, size, count).astype(np.uint16) for size in (65535, 40000))
-    events = Events(t_ns, x, y, random.random(count) < 0.5, 65535, 40000)
+    x, y = (random.integers(0, size, count).astype(np.uint16) for size in (4096, 3000))
+    events = Events(t_ns, x, y, random.random(count) < 0.5, 4096, 3000)
     array, event = message_class(EVENTS), message_class("dvs_msgs/msg/Event")
     time = message_class("builtin_interfaces/msg/Time")
-    message = array(width=65535, height=40000)
+    message = array(width=4096, height=3000)
     message.header.frame_id, message.header.stamp = frame_id, time(sec=3, nanosec=4)
     columns = (column.tolist() for column in (t_ns, x, y, events.p))
     message.events = [

@@ -83,7 +83,7 @@ import os, signal
 from mvsec_bridge.nodes.live import Live
 plan = Live._plan
 def freeze(self):
-    print("frozen", flush=True)
+    print("Freezing.", flush=True)
     os.kill(os.getpid(), signal.SIGSTOP)
     plan(self)
 Live._plan = freeze
@@ -94,7 +94,7 @@ def test_a_recorder_that_is_frozen_holds_the_player_back(rig):
     sim = light()
     recorder = rig.record("--calibration", sim.camchain, prelude=FREEZE)
     player = rig.play(*sim.inputs, "--rate", "3", "--wait-for", "recorder")
-    recorder.wait_for("frozen")
+    recorder.wait_for("Freezing")
     with pytest.raises(subprocess.TimeoutExpired):
         player.popen.wait(2.5)
     recorder.send(signal.SIGCONT)
