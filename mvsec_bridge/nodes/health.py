@@ -43,11 +43,12 @@ class Health(QuietSink):
         self._counts: dict[str, Counter[str]] = defaultdict(Counter)
         self._frames = 0
         self._before: dict[tuple[str, str], int] = {}
+        self._updated_at = time.monotonic()
         self.restart()
 
     def restart(self) -> None:
         """Start to measure silence from now."""
-        self._began_at = self._updated_at = time.monotonic()
+        self._began_at = time.monotonic()
         self._warned: dict[str, bool] = {}
 
     def open(self, plan: Plan, gravity: Gravity) -> Sink:

@@ -116,8 +116,12 @@ class Live:
         playback = self._follower.announced()
         if playback:
             self._begin(playback)
-        if self._graph.poll() or playback or not self._is_subscribed:
+        has_changed = self._graph.poll()
+        if has_changed or playback or not self._is_subscribed:
             self._subscribe()
+        # A bag's topics are rightly silent while its player starts, and after it has ended.
+        if self._bags and (has_changed or self._has_ended()):
+            self._health.restart()
         self._outputs.look_for_subscribers()
         self._health.update(self._session, self._topics(), self._queue_fill())
         self._executor.spin_once(timeout_sec=0)
@@ -213,11 +217,13 @@ class Live:
         intake.clear()
 
     def _is_over(self) -> bool:
-        if not self._bags:
-            return False
+        return bool(self._bags) and self._has_ended() and not self._intake.backlog
+
+    def _has_ended(self) -> bool:
+        """Tell whether a player has come and gone."""
         is_playing = not self._graph.offers.keys().isdisjoint(self._data_topics())
         self._has_played |= is_playing or self._first_at is not None
-        return self._has_played and not is_playing and not self._intake.backlog
+        return self._has_played and not is_playing
 
     def _has_room(self) -> bool:
         expected = self._announced.offers.values() if self._announced else ()
