@@ -26,8 +26,7 @@ with atheris.instrument_imports(include=["mvsec_bridge.episodes", "mvsec_bridge.
     from mvsec_bridge.episodes.layout import TABLES, hidden
     from mvsec_bridge.episodes.reader import Store
     from mvsec_bridge.episodes.recover import recover
-    from mvsec_bridge.episodes.rows import to_events
-    from mvsec_bridge.episodes.shard_files import EventFile, RowFile
+    from mvsec_bridge.episodes.shard_files import file_kind
     from mvsec_bridge.episodes.summary import summarise
     from mvsec_bridge.episodes.verify import verify
     from mvsec_bridge.errors import BridgeError
@@ -129,10 +128,10 @@ def seed(corpus: Path) -> None:
     (episode,) = Store(ORIGINAL).episodes
     for number, table in enumerate(TABLES):
         path = KILLED / table / "000000-0000.parquet"
-        shard = EventFile(path, 0, True) if table.startswith("events") else RowFile(path, True)
+        shard = file_kind(table)(path, 0, True)
         rows = next(episode.iter_table(table))
         for part in (rows[:1], rows[1:2]):
-            shard.write(to_events(part) if isinstance(shard, EventFile) else part.to_batches()[0])
+            shard.copy(part)
         shard.abandon()
         journal = hidden(path, "journal").read_bytes()
         (corpus / table).write_bytes(bytes([number]) + journal)

@@ -12,7 +12,7 @@ from rows import column, manifests, table
 import mvsec_bridge
 from mvsec_bridge.episodes.event_reader import EventReader
 from mvsec_bridge.episodes.reader import Store
-from mvsec_bridge.episodes.shard_files import EventFile
+from mvsec_bridge.episodes.shard_files import PageFile
 from mvsec_bridge.episodes.shard_reader import ShardReader
 from mvsec_bridge.episodes.verify import verify
 from mvsec_bridge.samples import Events
@@ -41,7 +41,7 @@ def groups(draw):
 
 
 def shard(folder, parts, episode_id=0, live=False):
-    file = EventFile(folder / "events_left" / "000000-0000.parquet", episode_id, live)
+    file = PageFile(folder / "events_left" / "000000-0000.parquet", episode_id, live)
     for events in parts:
         file.write(events)
     file.close()
@@ -93,7 +93,7 @@ def test_extreme_steps_many_groups_and_full_groups(tmp_path, stamps_ns, live):
     assert_readers_agree(shard(tmp_path, parts, live=live), Events.concatenate(parts))
 
 
-def test_real_events_that_are_packed_thoroughly_read_back(real_data, tmp_path):
+def test_real_events_read_back(real_data, tmp_path):
     mvsec_bridge.convert(real_data / "davis/davis346.bag", tmp_path, rectify=False)
     (path,) = tmp_path.glob("events_left/*")
     (batch,) = Store(tmp_path).episodes[0].iter_events("left")

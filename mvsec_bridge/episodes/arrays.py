@@ -19,7 +19,7 @@ def _offsets(lengths: Sequence[int] | Array) -> pa.Buffer:
     return pa.py_buffer(offsets)
 
 
-def _dtype(kind: pa.DataType) -> str:
+def dtype_of(kind: pa.DataType) -> str:
     letter = "f" if pa.types.is_floating(kind) else "i" if pa.types.is_signed_integer(kind) else "u"
     return f"{letter}{kind.byte_width}"
 
@@ -27,7 +27,7 @@ def _dtype(kind: pa.DataType) -> str:
 def numbers(
     values: Sequence[float] | Array, kind: pa.DataType, valid: Array | None = None
 ) -> pa.Array:
-    flat = np.ascontiguousarray(values, _dtype(kind)).ravel()
+    flat = np.ascontiguousarray(values, dtype_of(kind)).ravel()
     validity = None if valid is None else _bits(valid)
     return pa.Array.from_buffers(kind, len(flat), [validity, pa.py_buffer(flat)])
 
@@ -40,16 +40,7 @@ def repeated_text(texts: Sequence[str], repeats: Sequence[int]) -> pa.Array:
 
 
 def column(cells: Sequence[Any], kind: pa.DataType) -> pa.Array:
-    """Make a column of numbers, arrays, text or bytes. Only the last two may be None."""
-    if pa.types.is_fixed_size_list(kind):
-        child = numbers(cells, kind.value_type)
-        return pa.Array.from_buffers(kind, len(cells), [None], children=[child])
-    if pa.types.is_list(kind):
-        child = numbers(
-            np.concatenate(cells, axis=None, dtype=_dtype(kind.value_type)), kind.value_type
-        )
-        offsets = _offsets([cell.size for cell in cells])
-        return pa.Array.from_buffers(kind, len(cells), [None, offsets], children=[child])
+    """Make a column of numbers, text or bytes. Only the last two may be None."""
     if kind == pa.string():
         cells = [None if cell is None else cell.encode(errors="replace") for cell in cells]
     elif kind != pa.binary():
@@ -85,8 +76,10 @@ def to_numpy(array: pa.Array | pa.ChunkedArray) -> Array:
     if array.type == pa.bool_():
         return _flags(data, array)
     if not len(array):
-        return np.empty(0, _dtype(array.type))
-    return np.frombuffer(data, _dtype(array.type), len(array), array.offset * array.type.byte_width)
+        return np.empty(0, dtype_of(array.type))
+    return np.frombuffer(
+        data, dtype_of(array.type), len(array), array.offset * array.type.byte_width
+    )
 
 
 def take(rows: pa.Table, indices: Array) -> pa.Table:

@@ -12,7 +12,7 @@ from mvsec_bridge.episodes.commits import clear_dead_stages, settled
 from mvsec_bridge.episodes.episode_writer import finish_episode, note_times
 from mvsec_bridge.episodes.locks import episode_lock
 from mvsec_bridge.episodes.manifest import Manifest, load_manifest, load_manifests
-from mvsec_bridge.episodes.shard_files import EventFile, RowFile
+from mvsec_bridge.episodes.shard_files import file_kind
 from mvsec_bridge.episodes.shard_reader import ShardReader
 from mvsec_bridge.episodes.tables import describe_shard
 from mvsec_bridge.errors import DatasetError
@@ -87,7 +87,7 @@ def _recover_episode(dataset: Path, manifest: Manifest) -> None:
         for journal in sorted((dataset / table).glob(f".{stem}.journal")):
             path = journal.with_name(journal.stem[1:] + ".parquet")
             if journal.is_file() and not path.exists():
-                (EventFile if table.startswith("events") else RowFile).restore(path)
+                file_kind(table).restore(path)
             journal.unlink(missing_ok=True)
         for working in (dataset / table).glob(f".{stem}.open"):
             working.unlink()

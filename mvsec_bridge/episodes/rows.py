@@ -142,7 +142,7 @@ def _batch(table: str, episode_id: int, columns: dict[str, pa.Array]) -> pa.Reco
 
 
 def to_batch(table: str, episode_id: int, items: Sequence[Any]) -> pa.RecordBatch:
-    """Join rows or, for IMU and poses, pairs of a stream and its sample."""
+    """Join rows from ``snapshot_row`` or, for IMU and poses, pairs of a stream and its sample."""
     if isinstance(items[0], dict):
         fields = schema.SCHEMAS[table]
         cells = {name: [row[name] for row in items] for name in items[0]}
@@ -180,6 +180,17 @@ def _extras(samples: Sequence[Imu], counts: list[int]) -> dict[str, pa.Array]:
 
 def _matrix(rows: pa.Table, names: Sequence[str]) -> Array:
     return np.column_stack([to_numpy(rows[name]) for name in names])
+
+
+def to_rows(frames: pa.Table) -> list[Row]:
+    """Undo the writing of rows from ``frame_row``."""
+    return [
+        {
+            name: to_numpy(cell.values) if cell.type.num_fields else cell.as_py()
+            for name, cell in zip(frames.column_names, cells, strict=True)
+        }
+        for cells in zip(*frames.columns, strict=True)
+    ]
 
 
 def to_events(rows: pa.Table, width: int = 0, height: int = 0) -> Events:

@@ -1,59 +1,51 @@
 """One shard while it is being written, and how it is finished from its journal after a crash."""
 
 import os
+from abc import ABC, abstractmethod
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import xxhash
 
-from mvsec_bridge.episodes import event_pages
-from mvsec_bridge.episodes.arrays import column
+from mvsec_bridge.episodes import pages
+from mvsec_bridge.episodes.arrays import column, numbers
+from mvsec_bridge.episodes.event_pages import event_chunks
+from mvsec_bridge.episodes.frame_pages import frame_chunks
 from mvsec_bridge.episodes.journal import Journal, read_journal
 from mvsec_bridge.episodes.layout import hidden, publish
-from mvsec_bridge.episodes.schema import DEPTH_COLUMNS, SCHEMAS
+from mvsec_bridge.episodes.rows import to_batch, to_events, to_rows
+from mvsec_bridge.episodes.schema import SCHEMAS
 from mvsec_bridge.samples import Events
 
 # A row group is cut at about this size in memory. For frames that is some 256k pixels of
 # depth, so that one random frame is quick to read.
 GROUP_BYTES = 2**20
-# This many rows of frames are sure to fit one page, which the placeholders need.
-GROUP_FRAMES = 64
 
-_STATISTICS = ("episode_id", "frame_idx", "stamp_ns", "t_ns", "stream")
+_STATISTICS = ("episode_id", "stamp_ns", "t_ns", "stream")
 
 
-def _parquet_options(table: str, live: bool) -> dict[str, object]:
-    leaves = {
-        field.name + (".list.element" if field.type.num_fields else ""): field.type
-        for field in SCHEMAS[table]
-    }
-    codecs = dict.fromkeys(leaves, "zstd")
-    encodings = {"t_ns": "DELTA_BINARY_PACKED"}
-    if table == "frames":
-        # A few numbers to a row group, or JPEGs: a codec would only cost time.
-        codecs = dict.fromkeys(leaves, "none") | {"seg.list.element": "zstd"}
-        depths = [f"{name}.list.element" for name in DEPTH_COLUMNS.values()]
-        codecs |= dict.fromkeys(depths, "lz4")
-        encodings = dict.fromkeys(depths, "BYTE_STREAM_SPLIT")
-    elif live and "data" in leaves:
-        codecs["data"] = "lz4"
+def _parquet_options(schema: pa.Schema, live: bool) -> dict[str, object]:
     return {
-        "compression": codecs,
-        "use_dictionary": [name for name, kind in leaves.items() if kind == pa.string()],
-        "column_encoding": encodings,
-        "write_statistics": [name for name in _STATISTICS if name in leaves],
+        "compression": {n: "lz4" if live and n == "data" else "zstd" for n in schema.names},
+        "use_dictionary": [field.name for field in schema if field.type == pa.string()],
+        "column_encoding": {"t_ns": "DELTA_BINARY_PACKED"},
+        "write_statistics": [name for name in _STATISTICS if name in schema.names],
         "write_batch_size": 2**16,
     }
 
 
-class ShardFile:
+class ShardFile(ABC):
     """A shard under a hidden name, with a journal beside it when recording live."""
 
-    def __init__(self, path: Path, live: bool) -> None:
+    def __init__(self, path: Path, episode_id: int, live: bool) -> None:
         path.parent.mkdir(exist_ok=True)
         self.path = path
+        self.waiting_bytes = 0
+        self._table, self._episode_id = path.parent.name, episode_id
         self.rows = 0
         self.groups = 0
         self._working = hidden(path, "open")
@@ -65,6 +57,19 @@ class ShardFile:
     def size(self) -> int:
         """The journal counts by half: that bounds it where the shard compresses very well."""
         return max(self._file.tell(), self._journal.size // 2 if self._journal else 0)
+
+    @abstractmethod
+    def write(self, items: Any) -> None:
+        """Write sorted events, or a list of what ``rows.to_batch`` or ``frame_chunks`` takes."""
+
+    @abstractmethod
+    def copy(self, rows: pa.Table) -> None:
+        """Write a row group of another shard, under this one's episode."""
+
+    @staticmethod
+    @abstractmethod
+    def restore(path: Path) -> None:
+        """Finish the shard from what a killed recorder left."""
 
     def close(self) -> None:
         """Give the shard its name. A subclass writes the footer first."""
@@ -83,32 +88,36 @@ class ShardFile:
 
 
 class RowFile(ShardFile):
-    """A shard of any table but events. Its journal holds the rows themselves."""
+    """A shard that pyarrow encodes. Its journal holds the rows themselves."""
 
-    def __init__(self, path: Path, live: bool) -> None:
-        table = path.parent.name
-        super().__init__(path, live)
-        self._most_rows = GROUP_FRAMES if table == "frames" else 2**20
-        self._writer = pq.ParquetWriter(self._file, SCHEMAS[table], **_parquet_options(table, live))
+    def __init__(self, path: Path, episode_id: int, live: bool) -> None:
+        super().__init__(path, episode_id, live)
+        self._schema = schema = SCHEMAS[self._table]
+        self._writer = pq.ParquetWriter(self._file, schema, **_parquet_options(schema, live))
         self._batches: list[pa.RecordBatch] = []
-        self.waiting_bytes = 0
-        self._waiting_rows = 0
 
-    def write(self, batch: pa.RecordBatch) -> None:
+    def write(self, items: list[Any]) -> None:
+        self._add(to_batch(self._table, self._episode_id, items))
+
+    def copy(self, rows: pa.Table) -> None:
+        columns = [numbers(np.full(len(rows), self._episode_id), pa.int32()), *rows.columns[1:]]
+        for batch in pa.Table.from_arrays(columns, schema=self._schema).to_batches():
+            self._add(batch)
+
+    def _add(self, batch: pa.RecordBatch) -> None:
         if self._journal:
             self._journal.append(batch)
         self._batches.append(batch)
         self.rows += len(batch)
-        self._waiting_rows += len(batch)
         self.waiting_bytes += batch.get_total_buffer_size()
-        if self.waiting_bytes >= GROUP_BYTES or self._waiting_rows >= self._most_rows:
+        if self.waiting_bytes >= GROUP_BYTES:
             self._write_group()
 
     def _write_group(self) -> None:
         if self._batches:
-            self._writer.write_table(pa.Table.from_batches(self._batches), self._most_rows)
+            self._writer.write_table(pa.Table.from_batches(self._batches))
             self.groups += 1
-        self._batches, self.waiting_bytes, self._waiting_rows = [], 0, 0
+        self._batches, self.waiting_bytes = [], 0
 
     def close(self) -> None:
         self._write_group()
@@ -125,10 +134,10 @@ class RowFile(ShardFile):
 
     @staticmethod
     def restore(path: Path) -> None:
-        shard = RowFile(path, live=False)
+        shard = RowFile(path, episode_id=-1, live=False)  # The journal's rows have their id.
         try:
             for batch in read_journal(hidden(path, "journal"), SCHEMAS[path.parent.name]):
-                shard.write(batch)
+                shard._add(batch)
             if shard.rows:
                 shard.close()
         finally:
@@ -140,30 +149,35 @@ _GROUP_INDEX = pa.schema(
 )
 
 
-class EventFile(ShardFile):
-    """A shard of events. Its journal holds only the footer's entries, so none is written twice."""
+class PageFile(ShardFile):
+    """Events or frames, a row group to each write. The journal holds only the footer's entries."""
 
     def __init__(self, path: Path, episode_id: int, live: bool) -> None:
-        super().__init__(path, live)
-        self._episode_id = episode_id
+        super().__init__(path, episode_id, live)
         self._entries: list[bytes] = []
-        self._file.write(event_pages.MAGIC)
+        self._file.write(pages.MAGIC)
 
-    def write(self, events: Events) -> None:
-        """Write sorted events as one row group."""
-        live = self._journal is not None
-        pages, entry = event_pages.encode_group(events, self._episode_id, self._file.tell(), live)
-        self._file.write(pages)
+    def write(self, items: Any) -> None:
+        if isinstance(items, Events):
+            chunks = event_chunks(items, self._episode_id, live=self._journal is not None)
+        else:
+            chunks = frame_chunks(items, self._episode_id)
+        parts, entry = pages.encode_group(chunks, len(items), self._file.tell())
+        data = b"".join(parts)
+        self._file.write(data)
         if self._journal:
-            cells = (len(events), len(pages), xxhash.xxh3_64_intdigest(pages), entry)
+            cells = (len(items), len(data), xxhash.xxh3_64_intdigest(data), entry)
             columns = [column([c], f.type) for c, f in zip(cells, _GROUP_INDEX, strict=True)]
             self._journal.append(pa.RecordBatch.from_arrays(columns, schema=_GROUP_INDEX))
         self._entries.append(entry)
-        self.rows += len(events)
+        self.rows += len(items)
         self.groups += 1
 
+    def copy(self, rows: pa.Table) -> None:
+        self.write(to_rows(rows) if self._table == "frames" else to_events(rows))
+
     def close(self) -> None:
-        self._file.write(event_pages.encode_footer(self._entries, self.rows))
+        self._file.write(pages.encode_footer(SCHEMAS[self._table], self._entries, self.rows))
         super().close()
 
     @staticmethod
@@ -172,7 +186,7 @@ class EventFile(ShardFile):
         working = hidden(path, "open")
         if not working.exists():
             return
-        entries, rows, end = [], 0, len(event_pages.MAGIC)
+        entries, rows, end = [], 0, len(pages.MAGIC)
         with os.fdopen(os.open(working, os.O_RDWR | os.O_NOFOLLOW), "r+b") as file:
             size = file.seek(0, os.SEEK_END)
             file.seek(end)
@@ -191,5 +205,9 @@ class EventFile(ShardFile):
                 return
             file.seek(end)
             file.truncate()
-            file.write(event_pages.encode_footer(entries, rows))
+            file.write(pages.encode_footer(SCHEMAS[path.parent.name], entries, rows))
         publish(working, path)
+
+
+def file_kind(table: str) -> type[ShardFile]:
+    return PageFile if table == "frames" or table.startswith("events") else RowFile

@@ -5,18 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import numpy as np
-import pyarrow as pa
-
 from mvsec_bridge.episodes import layout
-from mvsec_bridge.episodes.arrays import numbers
 from mvsec_bridge.episodes.commits import clear_dead_stages, move_in, settled, stage_lock
 from mvsec_bridge.episodes.layout import next_episode_id
 from mvsec_bridge.episodes.manifest import Manifest, Shard, load_manifests
 from mvsec_bridge.episodes.recover import prepare
-from mvsec_bridge.episodes.rows import to_events
-from mvsec_bridge.episodes.schema import SCHEMAS
-from mvsec_bridge.episodes.shard_files import EventFile, RowFile
+from mvsec_bridge.episodes.shard_files import file_kind
 from mvsec_bridge.episodes.shard_reader import ShardReader
 from mvsec_bridge.episodes.tables import describe_shard
 from mvsec_bridge.errors import DatasetError
@@ -109,20 +103,12 @@ def commit(folder: Path, dataset: Path) -> list[Manifest]:
 def _renumber(shard: Shard, folder: Path, target: Path, episode_id: int) -> Shard:
     number = int(Path(shard.path).stem.partition("-")[2])
     name = layout.shard_name(shard.table, episode_id, number)
-    is_events = shard.table.startswith("events")
-    copy = (
-        EventFile(target / name, episode_id, False) if is_events else RowFile(target / name, False)
-    )
+    file = file_kind(shard.table)(target / name, episode_id, False)
     try:
         for rows in ShardReader(folder / shard.path).groups():
-            if isinstance(copy, EventFile):
-                copy.write(to_events(rows))
-                continue
-            columns = [numbers(np.full(len(rows), episode_id), pa.int32()), *rows.columns[1:]]
-            for batch in pa.Table.from_arrays(columns, schema=SCHEMAS[shard.table]).to_batches():
-                copy.write(batch)
-        copy.close()
+            file.copy(rows)
+        file.close()
     finally:
-        copy.abandon()
+        file.abandon()
     (folder / shard.path).unlink()
     return describe_shard(target, name, shard.rows)

@@ -2,22 +2,20 @@
 
 import time
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from mvsec_bridge.episodes.event_sorter import HOLD_NS, EventQueue, EventSorter
 from mvsec_bridge.episodes.layout import shard_name
 from mvsec_bridge.episodes.manifest import Shard
 from mvsec_bridge.episodes.placeholders import checksum
-from mvsec_bridge.episodes.rows import to_batch
-from mvsec_bridge.episodes.shard_files import GROUP_BYTES, GROUP_FRAMES, EventFile, RowFile
+from mvsec_bridge.episodes.shard_files import GROUP_BYTES, ShardFile, file_kind
 from mvsec_bridge.samples import Events
 from mvsec_bridge.sync.windows import in_time_order
 
 GROUP_EVENTS = 2**17
+_GATHERED_ITEMS = 64
 # More row groups would make a shard's footer slow to read.
 SHARD_GROUPS = 1000
-
-File = TypeVar("File", RowFile, EventFile)
 
 
 def describe_shard(dataset: Path, name: str, rows: int) -> Shard:
@@ -25,7 +23,7 @@ def describe_shard(dataset: Path, name: str, rows: int) -> Shard:
     return Shard(name, rows, path.stat().st_size, checksum(path, path.parent.name))
 
 
-class Table(Generic[File]):
+class Table:
     """Opens a shard when there is something to write, and closes it when it is full."""
 
     def __init__(self, dataset: Path, name: str, episode_id: int, shard_bytes: int, live: bool):
@@ -35,17 +33,15 @@ class Table(Generic[File]):
         self._episode_id = episode_id
         self._shard_bytes = shard_bytes
         self._live = live
-        self._file: File | None = None
-
-    def _open(self, path: Path) -> File:
-        raise NotImplementedError
+        self._file: ShardFile | None = None
 
     def _shard_name(self) -> str:
         return shard_name(self._name, self._episode_id, len(self.shards))
 
     def write(self, rows: Any) -> None:
         if self._file is None:
-            self._file = self._open(self._dataset / self._shard_name())
+            path = self._dataset / self._shard_name()
+            self._file = file_kind(self._name)(path, self._episode_id, self._live)
         self._file.write(rows)
         if self._file.size >= self._shard_bytes or self._file.groups >= SHARD_GROUPS:
             self._close_shard()
@@ -61,27 +57,24 @@ class Table(Generic[File]):
             self._file.abandon()
 
 
-class RowTable(Table[RowFile]):
-    """Gathers items, so that Arrow sees few batches: one for each row group or journal entry."""
+class RowTable(Table):
+    """Gathers items, so that the file sees few writes: one for each row group or journal entry."""
 
     def __init__(self, *where: Any) -> None:
         super().__init__(*where)
         self._items: list[Any] = []
         self._bytes = 0
 
-    def _open(self, path: Path) -> RowFile:
-        return RowFile(path, self._live)
-
     def add(self, item: Any, size: int) -> None:
         self._items.append(item)
         self._bytes += size
         waiting = self._file.waiting_bytes if self._file else 0
-        if self._bytes + waiting >= GROUP_BYTES or len(self._items) >= GROUP_FRAMES:
+        if self._bytes + waiting >= GROUP_BYTES or len(self._items) >= _GATHERED_ITEMS:
             self.flush()
 
     def flush(self) -> None:
         if self._items:
-            self.write(to_batch(self._name, self._episode_id, self._items))
+            self.write(self._items)
             self._items, self._bytes = [], 0
 
     def close(self) -> None:
@@ -89,7 +82,7 @@ class RowTable(Table[RowFile]):
         self._close_shard()
 
 
-class EventTable(Table[EventFile]):
+class EventTable(Table):
     """Sorts events. Those too late to sort in, and outliers, get row groups of their own."""
 
     def __init__(self, *where: Any) -> None:
@@ -99,9 +92,6 @@ class EventTable(Table[EventFile]):
         self._sorted = EventQueue()
         self._strays = EventQueue()
         self._newest: tuple[int, float] | None = None
-
-    def _open(self, path: Path) -> EventFile:
-        return EventFile(path, self._episode_id, self._live)
 
     def add(self, events: Events, outlier: bool) -> None:
         strays = events

@@ -45,12 +45,15 @@ def list_of(items: list[Value]) -> Value:
     return Value(9, b"".join([head, size, *(item.data for item in items)]))
 
 
-def struct(fields: dict[int, Value]) -> Value:
-    """Encode fields by their ids, which rise in steps of at most 15."""
+def fields(values: dict[int, Value], previous: int = 0) -> bytes:
+    """Encode fields by their ids, which rise from ``previous`` in steps of at most 15."""
     encoded = bytearray()
-    previous = 0
-    for field_id, (code, data) in fields.items():
+    for field_id, (code, data) in values.items():
         encoded.append(field_id - previous << 4 | code)
         encoded += data
         previous = field_id
-    return Value(STRUCT, bytes(encoded) + b"\0")
+    return bytes(encoded)
+
+
+def struct(values: dict[int, Value]) -> Value:
+    return Value(STRUCT, fields(values) + b"\0")
