@@ -9,6 +9,7 @@ import typer
 
 from mvsec_bridge.cli import commands
 from mvsec_bridge.errors import BridgeError
+from mvsec_bridge.process_tuning import tune_process
 
 
 def build_app() -> typer.Typer:
@@ -29,6 +30,7 @@ def build_app() -> typer.Typer:
 
 def main() -> None:
     """Run a command. An expected failure becomes one line on stderr and exit status 1."""
+    tune_process()
     log = logging.getLogger("mvsec_bridge")
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)

@@ -78,7 +78,8 @@ class _Converter:
 
         with ExitStack() as stack:
             staged: deque[tuple[Task, ExitStack, Path, Any]] = deque()
-            stack.callback(lambda: [held.close() for _, held, _, _ in staged])
+            # Entered first, so that the workers have stopped before their folders go.
+            stages = stack.enter_context(ExitStack())
             # Staging also finishes an interrupted commit, which the checks must see.
             stack.enter_context(stage(self._dataset))
             submit = stack.enter_context(
@@ -96,7 +97,7 @@ class _Converter:
                         waiting.append(task)
             while waiting or staged:
                 while waiting and len(staged) < (_MAX_STAGED if scheduler else 2 * jobs):
-                    task, held = waiting.popleft(), ExitStack()
+                    task, held = waiting.popleft(), stages.enter_context(ExitStack())
                     folder = held.enter_context(stage(self._dataset))
                     first_id = next_episode_id(self._dataset) + len(staged)
                     pending = submit(Task.run, _portable(task), folder.resolve(), first_id)

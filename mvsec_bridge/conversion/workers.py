@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 from mvsec_bridge.errors import BridgeError, MissingExtraError, SettingsError
+from mvsec_bridge.process_tuning import tune_process
 
 log = logging.getLogger("mvsec_bridge")
 
@@ -98,5 +99,6 @@ def _follow_parent() -> None:
             parent.join()
             os._exit(1)
 
+    tune_process()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()

@@ -1,7 +1,7 @@
 """From the paths that a user gives to recordings, and from a recording to its source."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,11 +14,17 @@ from mvsec_bridge.sources.bag import BagSource
 from mvsec_bridge.sources.base import Source
 from mvsec_bridge.sources.hdf5 import Hdf5Source, is_hdf5
 from mvsec_bridge.sources.names import split_name
+from mvsec_bridge.sources.recorded import RecordedSource
 from mvsec_bridge.sources.text import TextSource, is_text
 from mvsec_bridge.sources.tum import TumSource, is_tum
 
 _KINDS = {"dataset": is_dataset, "bag": is_bag, "hdf5": is_hdf5, "tum": is_tum, "text": is_text}
-_SOURCES = {"bag": BagSource, "hdf5": Hdf5Source, "tum": TumSource, "text": TextSource}
+_SOURCES: dict[str, Callable[[list[Path], Settings], Source]] = {
+    "bag": BagSource,
+    "hdf5": Hdf5Source,
+    "tum": TumSource,
+    "text": TextSource,
+}
 _ADVICE = "Give a ROS bag, an MVSEC HDF5 file, a TUM or text folder, or a recorded dataset."
 _MAX_FOLDER_DEPTH = 4
 
@@ -40,11 +46,8 @@ class Recording:
         if self.problem:
             raise InputError(self.problem)
         if self.episode_id is not None:
-            from mvsec_bridge.sources.recorded import RecordedSource
-
             return RecordedSource(list(self.paths), settings, self.episode_id)
-        source: Source = _SOURCES[self.kind](list(self.paths), settings)
-        return source
+        return _SOURCES[self.kind](list(self.paths), settings)
 
 
 def find_recordings(inputs: Sequence[Path], merge: bool = False) -> list[Recording]:

@@ -34,7 +34,8 @@ class ClockMonitor:
         leads_ns = [self._lead_ns[stream] for stream in STREAMS if stream in self._lead_ns]
         # The largest group that agrees is right, and on a tie the left camera.
         groups = ([b for b in leads_ns if abs(a - b) <= self._limit_ns // 4] for a in leads_ns)
-        usual_ns = median_high(max(groups, key=len))
+        largest = max(groups, key=len)
+        usual_ns = median_high(largest)
         for stream, lead_ns in self._lead_ns.items():
             strays = self._strays[stream]
             if abs(lead_ns - usual_ns) <= self._limit_ns:
