@@ -1,6 +1,6 @@
 """Fuzz the message decoders with atheris (``pip install atheris``). It is not part of CI.
 
-    python fuzz/wire.py events -max_total_time=600     # EventArray, and each EventPacket codec
+    python fuzz/wire.py events -max_total_time=600 -rss_limit_mb=8000    # And each packet codec
     python fuzz/wire.py images -max_total_time=600
     python fuzz/wire.py others -max_total_time=600     # IMU, poses, TF, CameraInfo and clouds
     python fuzz/wire.py foreign -max_total_time=600    # Other ROS 1 types, by their definition
@@ -32,6 +32,7 @@ with atheris.instrument_imports(include=["mvsec_bridge.wire"]):
     from mvsec_bridge.wire.packet_fields import Packet, write_packet
     from mvsec_bridge.wire.transcode import cdr_typestore, to_cdr
 
+# The instrumentation itself leaks some 3 kB a run of the event decoders, which are flat without it.
 LIMITS = ["-timeout=10", "-rss_limit_mb=2000", "-malloc_limit_mb=600", "-max_len=4000"]
 # An input is a byte that picks the stream and the ROS version, then messages between these marks.
 MARK = b"<|>"

@@ -164,6 +164,7 @@ def bad_images():
         "20000×20000 is over": resized(jpeg, b"\xff\xc0", 5, struct.pack(">HH", 20_000, 20_000)),
         "8×6 picture is cut short": jpeg[:-20],
         "is cut short": png[:-20],
+        "picture is cut short.": resized(png, b"IDAT", -4, struct.pack(">I", 2**31 - 1)),
         "inside its header": png[:18],
         "cannot be decoded": resized(png, b"IDAT", 4, b"rubbish"),
         "neither PNG nor JPEG": picture(RGB, "bmp"),

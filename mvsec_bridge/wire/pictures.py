@@ -11,7 +11,6 @@ from mvsec_bridge.wire.faults import DamagedPictureError, EncodingError, Oversiz
 from mvsec_bridge.wire.fields import Data
 
 PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
-_PNG_END = re.compile(b"IEND")
 _JPEG_START = b"\xff\xd8\xff"
 _JPEG_END = re.compile(b"\xff\xd9")
 # Only markers that a length follows. Decoders skip whatever lies between segments.
@@ -48,11 +47,20 @@ def decode_picture(data: Data) -> Array:
     return pixels if pixels.ndim == 2 else cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB)
 
 
+def _has_whole_chunks(png: Data) -> bool:
+    """OpenCV allocates whatever length a chunk claims, before it looks for the bytes."""
+    offset, kind = 8, b""
+    while kind != b"IEND" and offset + 12 <= len(png):
+        size, kind = struct.unpack_from(">I4s", png, offset)
+        offset += size + 12
+    return kind == b"IEND" and offset <= len(png)
+
+
 def _inspect(data: Data) -> tuple[int, int, bool]:
     """Return the width, the height and whether the end marker is there."""
     if data[: len(PNG_START)] == PNG_START:
         width, height = struct.unpack_from(">II", data, len(PNG_START))
-        return width, height, _PNG_END.search(data) is not None
+        return width, height, _has_whole_chunks(data)
     if data[: len(_JPEG_START)] != _JPEG_START:
         raise EncodingError(
             f"the picture starts with {bytes(data[:8])!r}, which is neither PNG nor JPEG. "
