@@ -9,7 +9,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def tune_process() -> None:
-    """Call this before NumPy or OpenCV is imported."""
+    """Call this before NumPy is imported, and before OpenCV is used."""
     # Our own threads fill the cores, and the libraries' workers would spin beside them.
     for name in ("OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
         os.environ.setdefault(name, "1")

@@ -1,15 +1,12 @@
 """The ``mvsec-bridge`` entry point."""
 
 import importlib
-import logging
 import pkgutil
-import sys
 
 import typer
 
 from mvsec_bridge.cli import commands
-from mvsec_bridge.errors import BridgeError
-from mvsec_bridge.process_tuning import tune_process
+from mvsec_bridge.entry_point import run_executable
 
 
 def build_app() -> typer.Typer:
@@ -29,17 +26,4 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
-    """Run a command. An expected failure becomes one line on stderr and exit status 1."""
-    tune_process()
-    log = logging.getLogger("mvsec_bridge")
-    log.addHandler(logging.StreamHandler())
-    log.setLevel(logging.INFO)
-    log.propagate = False
-    try:
-        build_app()(prog_name="mvsec-bridge")
-    except BridgeError as error:
-        sys.exit("error: " + " ".join(str(error).splitlines()))
-    except OSError as error:
-        sys.exit(f"error: {error}. Check the path, its permissions and the free space.")
-    except MemoryError:
-        sys.exit("error: Out of memory. Allow each job 1 GB, and run the command again.")
+    run_executable(lambda _: build_app()(prog_name="mvsec-bridge"))

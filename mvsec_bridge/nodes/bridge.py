@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from mvsec_bridge.entry_point import run_executable
 from mvsec_bridge.nodes import arguments
-from mvsec_bridge.nodes.process import Stop, ros_node, run_executable, take_parameters
+from mvsec_bridge.nodes.process import Stop, ros_node, take_parameters
 from mvsec_bridge.settings import load_settings
 
 

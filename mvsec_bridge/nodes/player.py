@@ -4,9 +4,10 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from mvsec_bridge.entry_point import run_executable
 from mvsec_bridge.errors import InputError, SettingsError
 from mvsec_bridge.nodes import arguments
-from mvsec_bridge.nodes.process import Stop, ros_node, run_executable, take_parameters
+from mvsec_bridge.nodes.process import Stop, ros_node, take_parameters
 
 
 def play(ros_args: Sequence[str] = (), **flags: Any) -> None:

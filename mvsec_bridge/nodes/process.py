@@ -3,15 +3,13 @@
 ROS is imported late, so that a signal during the slow imports already ends the process cleanly.
 """
 
-import logging
 import os
 import signal
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from mvsec_bridge.errors import BridgeError, SettingsError
+from mvsec_bridge.errors import SettingsError
 from mvsec_bridge.nodes.arguments import NAMESPACE
 from mvsec_bridge.nodes.environment import profile_environment, require_ros
 
@@ -44,8 +42,6 @@ def ros_node(name: str, ros_args: Sequence[str]) -> Iterator[Any]:
         )
     require_ros(f"the {name}")
     os.environ.update(profile_environment())
-    # NumPy's matrices are tiny here, and idle OpenBLAS threads spin.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     import rclpy
     from rclpy.signals import SignalHandlerOptions
 
@@ -87,18 +83,6 @@ def take_parameters(node: Any, described: Mapping[str, str], flags: Mapping[str,
         descriptor = ParameterDescriptor(description=text, read_only=True)
         node.declare_parameter(name, _as_text(given.get(name, "")), descriptor, True)
     return given
-
-
-def run_executable(run: Callable[[Sequence[str]], object]) -> None:
-    """Be a node's ``main``: an expected failure becomes one line and exit status 1."""
-    log = logging.getLogger("mvsec_bridge")
-    log.addHandler(logging.StreamHandler())
-    log.setLevel(logging.INFO)
-    log.propagate = False
-    try:
-        run(sys.argv[1:])
-    except (BridgeError, OSError) as error:
-        sys.exit("error: " + " ".join(str(error).splitlines()))
 
 
 def _as_text(value: Any) -> str:

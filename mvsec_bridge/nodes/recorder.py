@@ -4,8 +4,9 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from mvsec_bridge.entry_point import run_executable
 from mvsec_bridge.nodes import arguments
-from mvsec_bridge.nodes.process import Stop, ros_node, run_executable, take_parameters
+from mvsec_bridge.nodes.process import Stop, ros_node, take_parameters
 from mvsec_bridge.settings import load_settings
 
 log = logging.getLogger(__name__)

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from mvsec_bridge.entry_point import run_executable
 from mvsec_bridge.errors import CalibrationError, SettingsError
 from mvsec_bridge.nodes import arguments, frame_ids
-from mvsec_bridge.nodes.process import Stop, ros_node, run_executable, take_parameters
+from mvsec_bridge.nodes.process import Stop, ros_node, take_parameters
 from mvsec_bridge.settings import load_settings
 
 if TYPE_CHECKING:
