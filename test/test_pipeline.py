@@ -80,8 +80,11 @@ def test_labels_and_partners_that_start_late_leave_the_rest_whole(tmp_path, live
     assert in_ms(frames, "stamp_ns") == list(range(0, 6000, 50))
     x_m = column(frames, "pose")[:, 3]
     np.testing.assert_allclose(x_m, [np.nan] * 60 + list(np.arange(60, 120) / 20))
-    if not live:
-        assert in_ms(frames, "jpeg_right_stamp_ns") == [None] * 80 + list(range(4009, 6000, 50))
+    # Live, the frame just before a stalled stream's return may have closed without it.
+    late = manifests(tmp_path)[0]["streams"]["image_right"]["late"]
+    assert late <= live
+    right_ms = list(range(4009, 6000, 50))[late:]
+    assert in_ms(frames, "jpeg_right_stamp_ns") == [None] * (80 + late) + right_ms
 
 
 def test_microseconds_survive_and_events_alone_get_a_clock(tmp_path):

@@ -110,6 +110,18 @@ def test_a_stalled_stream_delays_once_and_is_waited_for_when_it_resumes():
     assert harness.chosen_ms("image_left")[2050] == 2060
 
 
+@pytest.mark.parametrize(("delay_ms", "is_matched"), [(120, True), (2520, False)])
+def test_a_stream_that_starts_late_is_waited_for_if_its_delay_is_in_max_lag(delay_ms, is_matched):
+    arrivals = [(t, "depth_left", t) for t in range(0, 8000, 50)]
+    arrivals += [(t + delay_ms, "image_left", t) for t in range(3000, 8000, 50)]
+    harness = Harness()
+    for _, stream, stamp_ms in sorted(arrivals):
+        harness.add(stream, stamp_ms)
+    assert len(harness.matches) == 160
+    chosen_ms = harness.chosen_ms("image_left")
+    assert {chosen_ms[t] == t for t in range(3150, 8000, 50)} == {is_matched}
+
+
 def test_a_full_buffer_closes_frames_early_and_loses_no_row(monkeypatch):
     monkeypatch.setattr(buffers, "MAX_BUFFER_BYTES", 5000)
     harness = Harness(PARTNERS)

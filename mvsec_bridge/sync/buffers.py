@@ -42,8 +42,6 @@ class Buffer(ABC):
             late = int(np.count_nonzero(stamps_ns <= limit_ns))
         newest_ns = int(stamps_ns.max())
         self.latest_ns = newest_ns if self.latest_ns is None else max(self.latest_ns, newest_ns)
-        if closed_ns is None or newest_ns > closed_ns:
-            self.stalled = False
         return late
 
     @abstractmethod

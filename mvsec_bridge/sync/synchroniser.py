@@ -70,6 +70,9 @@ class Synchroniser:
             self._tick(*span_ns(sample))
         if usable and (buffer := self._buffer(stream)):
             late = buffer.add(sample, self._closed_ns)
+            # Closed frames are no measure: they stay ahead of a stream that nobody waits for.
+            if buffer.stalled and buffer.latest_ns is not None and self._newest_ns is not None:
+                buffer.stalled = self._newest_ns - buffer.latest_ns >= self.rules.max_lag_ns
             if late and stream != self.rules.anchor_stream:
                 is_events = isinstance(buffer, buffers.EventPackets)
                 self._count(stream, "unmatched" if is_events else "late", late)
