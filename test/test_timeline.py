@@ -65,6 +65,20 @@ def test_streams_cross_a_loop_at_their_own_moments():
         assert [run for _, run in placed] == [0] * half + [1] * half
 
 
+@pytest.mark.parametrize("restarts", [0, 1])
+def test_a_camera_that_joins_the_hosts_clock_begins_a_run_and_the_lidar_comes_along(restarts):
+    host_ms, arrivals, camera_runs = 1_700_000_000_000, [], []
+    for t in range(0, 10_000 * (1 + restarts), 50):
+        starts, up_ms = divmod(t, 10_000)
+        camera_ms = up_ms if up_ms < 2000 else host_ms + t
+        arrivals += [("image_left", camera_ms), ("imu_left", camera_ms), ("lidar", host_ms + t)]
+        camera_runs.append(2 * starts + (up_ms >= 2000))
+    runs = {stream: [run for _, run in placed] for stream, placed in runs_of(arrivals).items()}
+    assert runs["image_left"] == runs["imu_left"] == camera_runs
+    # The lidar follows once the camera's second message has confirmed the jump.
+    assert runs["lidar"][-159:] == camera_runs[-159:]
+
+
 def test_one_message_with_wrong_event_times_does_not_confirm_itself():
     t_ns = np.array([5000, 5001, 5002, 5003, 10, 11, 12, 5004, 5005]) * MS
     column = np.zeros(len(t_ns), np.uint16)

@@ -70,21 +70,17 @@ class Timeline:
 
     def oldest_open_run(self) -> int:
         """Return the oldest run that may still get samples, giving up on streams that linger."""
-        lasted_ns = max(
-            (
-                track.last_ns - track.first_ns
-                for track in self._tracks.values()
-                if track.run == self.newest_run
-                and track.last_ns is not None
-                and track.first_ns is not None
-            ),
-            default=0,
-        )
+        lasted_ns = max(self._lasted_ns(self.newest_run), default=0)
         oldest = self.newest_run - (lasted_ns <= self._max_lag_ns + JUMP_BACK_NS)
         for track in self._tracks.values():
             if track.run < oldest:
                 track.run, track.first_ns, track.last_ns = self.newest_run, None, None
         return min((track.run for track in self._tracks.values()), default=self.newest_run)
+
+    def _lasted_ns(self, run: int) -> Iterator[int]:
+        for track in self._tracks.values():
+            if track.run == run and track.last_ns is not None and track.first_ns is not None:
+                yield track.last_ns - track.first_ns
 
     def _place_piece(
         self, track: _Track, piece: Timed, begins_message: bool, spans_messages: bool
@@ -124,6 +120,12 @@ class Timeline:
         return self._is_near_others(track, stamp_ns, JUMP_BACK_NS // 2)
 
     def _is_near_others(self, track: _Track, stamp_ns: int, ahead_ns: int) -> bool:
+        step_ns = 0 if track.last_ns is None else stamp_ns - track.last_ns
+        # No gap outlasts the recording. This is a camera's clock being set to the host's time.
+        if step_ns > JUMP_FORWARD_NS and step_ns > JUMP_FORWARD_NS + sum(
+            self._lasted_ns(track.run)
+        ):
+            return False
         return any(
             -self._max_lag_ns <= stamp_ns - other.last_ns <= ahead_ns
             for other in self._tracks.values()
@@ -154,7 +156,18 @@ class Timeline:
             if not is_gap:
                 self.newest_run += track.run == self.newest_run
                 track.run, track.first_ns = self.newest_run, None
+                if step_ns > 0:
+                    self._bring_along(first_ns)
         yield from self._release(track)
+
+    def _bring_along(self, stamp_ns: int) -> None:
+        """Streams that are already on the clock that another jumps to will never cross."""
+        for track in self._tracks.values():
+            is_there = (
+                track.last_ns is not None and abs(track.last_ns - stamp_ns) <= self._max_lag_ns
+            )
+            if is_there and track.run != self.newest_run:
+                track.run, track.first_ns = self.newest_run, None
 
     def _release(self, track: _Track) -> Iterator[Placed]:
         held, track.held = track.held, []
