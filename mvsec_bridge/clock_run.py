@@ -134,12 +134,14 @@ class ClockRun:
         self.advance(final=True)
         self._sync.flush()
 
-    def close(self) -> None:
+    def close(self, is_last: bool = False) -> None:
+        """An earlier run may be a driver's start-up, whose clocks are no reason for advice."""
         with ExitStack() as stack:
             for sink in reversed(self._sinks):
                 stack.callback(sink.close)
             self.flush()
-            self._warn_of_what_never_met()
+            if is_last:
+                self._warn_of_what_never_met()
 
     def _add_derived(self, poses: Poses | None) -> None:
         if poses and self._plan.pose_stream:

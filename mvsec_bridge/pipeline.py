@@ -93,8 +93,8 @@ class Pipeline:
             try:
                 self._deliver(self._timeline.settle(final=True))
             finally:
-                while self._runs:
-                    stack.callback(self._runs.pop(max(self._runs)).close)
+                for age, number in enumerate(sorted(self._runs, reverse=True)):
+                    stack.callback(self._runs.pop(number).close, is_last=age == 0)
 
     @property
     def _newest(self) -> ClockRun:

@@ -117,6 +117,20 @@ def test_another_clock_is_named_and_its_offset_restores_the_matches(tmp_path, ca
     assert in_ms(frames, "jpeg_stamp_ns") == in_ms(frames, "stamp_ns")
 
 
+def test_a_drivers_first_2_s_are_an_episode_of_their_own_and_cause_no_warning(tmp_path, caplog):
+    host_ms = EPOCH_NS // MS
+    unset = range(-host_ms, 2000 - host_ms, 50)
+    items = arrivals(host_ms, image_left=unset, events_left=unset)
+    items += arrivals(image_left=range(2000, 4000, 50), events_left=range(2000, 4000, 50))
+    items += arrivals(pose=range(0, 4010, 10))
+    with caplog.at_level(logging.WARNING):
+        run(tmp_path, sorted(items, key=lambda item: item.arrival_ns), live=True)
+    assert caplog.messages == []
+    frames = table(tmp_path, "frames", 1)
+    assert in_ms(frames, "stamp_ns") == list(range(2000, 4000, 50))
+    np.testing.assert_allclose(column(frames, "pose")[1:, 3], np.arange(41, 80) / 20)
+
+
 def test_a_body_pose_needs_a_transform_or_a_tf_chain(tmp_path, caplog):
     items = arrivals(image_left=range(0, 2000, 50), pose=range(0, 2000, 10))
     with caplog.at_level(logging.INFO):

@@ -104,3 +104,12 @@ def test_another_clock_is_named_with_its_offset_or_its_rate():
     assert "2.00 s ahead" in monitor.warnings["lidar"]
     assert "lidar=-1.500" in monitor.warnings["lidar"]
     assert "2.0 times" in monitor.warnings["imu_left"]
+
+
+def test_a_clock_warning_ends_when_the_stream_catches_up():
+    monitor = ClockMonitor(1000 * MS, {})
+    for start_ms, delay_ms, warned in ((0, 1500, {"lidar"}), (2000, 0, set())):
+        for t_ms in range(start_ms, start_ms + 2000, 50):
+            monitor.add("events_left", t_ms * MS, t_ms * MS)
+            monitor.add("lidar", (t_ms - delay_ms) * MS, t_ms * MS)
+        assert monitor.warnings.keys() == warned

@@ -5,13 +5,16 @@ from collections.abc import Mapping
 from statistics import median, median_high
 
 from mvsec_bridge.streams import STREAMS
+from mvsec_bridge.sync.timeline import JUMP_FORWARD_NS
 
 _CHECK_NS = 250_000_000
 _CHECKS_TO_WARN = 4
+# libcaer_driver counts from zero for its first 2 s, and then joins the host's clock.
+_CHECKS_TO_WARN_OF_AN_EPOCH = 12
 
 
 class ClockMonitor:
-    """``warnings`` gets one line for each stream that stays over ``limit_ns`` from the others."""
+    """``warnings`` holds one line for each stream while it stays over ``limit_ns`` from the others."""
 
     def __init__(self, limit_ns: int, time_offsets_ns: Mapping[str, int]) -> None:
         self.warnings: dict[str, str] = {}
@@ -40,9 +43,11 @@ class ClockMonitor:
             strays = self._strays[stream]
             if abs(lead_ns - usual_ns) <= self._limit_ns:
                 strays.clear()
+                self.warnings.pop(stream, None)
             elif stream not in self.warnings:
                 strays.append((arrival_ns + usual_ns, lead_ns - usual_ns))
-                if len(strays) == _CHECKS_TO_WARN:
+                is_epoch = abs(lead_ns - usual_ns) > JUMP_FORWARD_NS
+                if len(strays) >= (_CHECKS_TO_WARN_OF_AN_EPOCH if is_epoch else _CHECKS_TO_WARN):
                     self.warnings[stream] = self._warning(stream, strays)
 
     def _warning(self, stream: str, strays: deque[tuple[int, int]]) -> str:
