@@ -231,6 +231,24 @@ def test_each_loop_of_ros2_bag_play_is_an_equal_episode(rig, launch, clock):
 
 
 @rosbag2
+def test_a_slow_recorder_pauses_ros2_bag_play_and_loses_nothing(rig):
+    sim = light()
+    bag = ros2_bag(sim, rig.folder)
+    slow = """
+import time
+from mvsec_bridge.nodes import brake, session
+brake._PAUSE_BYTES, brake._RESUME_BYTES = 2**21, 2**20
+feed = session.Session.feed_batch
+session.Session.feed_batch = lambda self: (time.sleep(0.6), feed(self))
+"""
+    recorder = rig.record("--bag", bag, "--calibration", sim.camchain, prelude=slow)
+    player = rig.python("-m", "mvsec_bridge.nodes.ros2_player", ROOT / "config/play_qos.yaml", bag)
+    assert re.search("(?s)Pausing.*Resuming", player.finish())
+    recorder.finish()
+    assert_same_rows(rig.dataset, converted(*sim.inputs))
+
+
+@rosbag2
 def test_what_the_default_flags_lose_is_counted(rig):
     sim = simulated(seconds=3, event_rate=50_000, streams="events,imu_left")
     bag = ros2_bag(sim, rig.folder)

@@ -172,6 +172,6 @@ def _player(values: Values, config: Path) -> Process:
     if player != "ros2":
         raise SettingsError(f"Cannot use {player!r} for player: give mvsec_bridge or ros2.")
     if not rate:
-        raise SettingsError("player:=ros2 cannot wait for the recorder. Give a rate above 0.")
+        raise SettingsError("player:=ros2 cannot play at rate 0. Give a rate above 0.")
     words = [str(config / "play_qos.yaml"), values["bag"], "--rate", str(rate), *flags]
     return Process("player", "player", "mvsec_bridge", "ros2_player", words)

@@ -8,12 +8,12 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import cv2
 from rclpy.executors import SingleThreadedExecutor
 
 from mvsec_bridge.bags import open_bags
 from mvsec_bridge.episodes.writer import DatasetWriter
 from mvsec_bridge.errors import InputError, SettingsError
+from mvsec_bridge.nodes.brake import Brake
 from mvsec_bridge.nodes.graph import Graph, Offer
 from mvsec_bridge.nodes.health import Health
 from mvsec_bridge.nodes.intake import Intake
@@ -59,6 +59,7 @@ class Live:
         self._graph = Graph(node, settings.topics.values())
         self._intake = Intake(node)
         self._follower = Follower(node)
+        self._brake = Brake(node) if bags else None
         self._health = Health(node, settings, self._graph, self._intake, self._outputs)
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(node)
@@ -84,8 +85,6 @@ class Live:
         """Run until a signal or the end of the bags, then process what has arrived."""
         # A full collection would otherwise walk through every module, while a frame waits.
         gc.freeze()
-        # Pictures are small and already spread over threads. OpenCV's own would only spin.
-        cv2.setNumThreads(1)
         ready_at, chores_at = time.monotonic() + _DISCOVERY_S, 0.0
         try:
             while not stop and not self._is_over():
@@ -119,9 +118,11 @@ class Live:
         has_changed = self._graph.poll()
         if has_changed or playback or not self._is_subscribed:
             self._subscribe()
-        # A bag's topics are rightly silent while its player starts, and after it has ended.
-        if self._bags and (has_changed or self._has_ended()):
-            self._health.restart()
+        if self._brake:
+            self._brake.update(self._intake.backlog_bytes)
+            # A bag's topics are rightly silent while its player starts or pauses, and at its end.
+            if has_changed or self._brake.is_on or self._has_ended():
+                self._health.restart()
         self._outputs.look_for_subscribers()
         self._health.update(self._session, self._topics(), self._queue_fill())
         self._executor.spin_once(timeout_sec=0)
