@@ -210,6 +210,22 @@ def test_a_pause_is_counted_and_a_request_begins_an_episode(tmp_path):
     assert verify(tmp_path) == []
 
 
+def test_episodes_and_pauses_go_on_after_the_anchor_has_stopped(tmp_path):
+    streams = {arrival.stream for arrival in rig(0, 50)}
+    writer, pipeline = start(tmp_path, streams, live=True, episode_seconds=50)
+    pipeline.feed(Batch(list(rig(0, 500))))
+    requests = {120: writer.new_episode, 130: writer.pause, 140: writer.resume}
+    for second in range(1, 150):
+        requests.get(second, lambda: None)()
+        pipeline.feed(Batch([events_at(1000 * second + np.array([0, 500]))]))
+    pipeline.close()
+    writer.close()
+    records = [manifest["streams"]["events_left"] for manifest in manifests(tmp_path)]
+    assert [[record["first_ns"], record["last_ns"]] for record in records] == in_ns(
+        [[0, 49_500], [50_000, 99_500], [100_000, 119_500], [120_000, 129_500], [140_000, 149_500]]
+    ).tolist()
+
+
 @pytest.mark.parametrize("name", ["a:b", "é [1]*", os.fsdecode(b"caf\xe9")])
 def test_any_folder_name_serves(tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)

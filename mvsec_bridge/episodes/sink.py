@@ -44,7 +44,9 @@ class EpisodeSink:
         self._newest_ns: dict[str, int] = {}
         self._frame_ns = -math.inf
         self._now_ns: int | None = None
-        """The newest stamp of the anchor or of a frame."""
+        """The newest stamp of the anchor, of a frame, or of a stream that stands in for them."""
+        self._unled_from_ns: dict[str, int] = {}
+        """Each stream's first stamp since the anchor or a frame last came."""
         self._open_from_ns = -math.inf
         self._last_sample_s = time.monotonic()
         self._longest_wait_ns = (
@@ -64,6 +66,9 @@ class EpisodeSink:
         if not outlier:
             self._newest_ns[stream] = max(last_ns, self._newest_ns.get(stream, last_ns))
             if stream == self._plan.anchor_stream or not (self._plan.anchor_stream or self._now_ns):
+                self._unled_from_ns.clear()
+                self._advance(first_ns)
+            elif self._can_stand_in(stream, first_ns):
                 self._advance(first_ns)
         for t_ns, part in self._parts(sample, outlier):
             if episode := self._episode_at(t_ns):
@@ -74,6 +79,7 @@ class EpisodeSink:
 
     def frame(self, frame: Frame) -> None:
         self._frame_ns = max(self._frame_ns, frame.stamp_ns)
+        self._unled_from_ns.clear()
         self._advance(frame.stamp_ns)
         if episode := self._episode_at(frame.stamp_ns):
             episode.frame(frame)
@@ -108,6 +114,12 @@ class EpisodeSink:
             episode.flush()
             if checkpoint:
                 episode.checkpoint(self._gravity(None))
+
+    def _can_stand_in(self, stream: str, t_ns: int) -> bool:
+        """Tell whether the anchor has stopped, while this stream goes on on the same clock."""
+        unled_ns = t_ns - self._unled_from_ns.setdefault(stream, t_ns)
+        is_near = self._now_ns is not None and t_ns - self._now_ns <= _OTHER_CLOCK_NS
+        return is_near and unled_ns > self._longest_wait_ns
 
     def _advance(self, t_ns: int) -> None:
         if self._now_ns is None:
