@@ -12,9 +12,9 @@ from typing import Any
 
 from mvsec_bridge.conversion.result import Conversion, IncompleteError
 from mvsec_bridge.conversion.task import Task
-from mvsec_bridge.episodes.layout import episode_ids
+from mvsec_bridge.episodes.layout import episode_ids, next_episode_id
 from mvsec_bridge.episodes.manifest import Manifest, load_manifest
-from mvsec_bridge.episodes.staging import commit, finished_fingerprints, next_episode_id, stage
+from mvsec_bridge.episodes.staging import commit, finished_fingerprints, stage
 from mvsec_bridge.errors import BridgeError, DatasetError, InputError, SettingsError
 from mvsec_bridge.settings import load_settings
 from mvsec_bridge.sources.find import Recording, find_recordings

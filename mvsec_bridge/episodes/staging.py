@@ -15,8 +15,6 @@ from mvsec_bridge.episodes.shard_reader import ShardReader
 from mvsec_bridge.episodes.tables import describe_shard
 from mvsec_bridge.errors import DatasetError
 
-__all__ = ["commit", "finished_fingerprints", "next_episode_id", "stage"]
-
 
 @contextmanager
 def stage(dataset: Path) -> Iterator[Path]:

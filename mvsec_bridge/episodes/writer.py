@@ -13,7 +13,7 @@ from mvsec_bridge.episodes.commits import settled
 from mvsec_bridge.episodes.episode_writer import EpisodeWriter
 from mvsec_bridge.episodes.lanes import Lanes
 from mvsec_bridge.episodes.locks import Lock, episode_lock
-from mvsec_bridge.episodes.manifest import Ledger, Manifest, StreamRecord
+from mvsec_bridge.episodes.manifest import Ledger, Manifest
 from mvsec_bridge.episodes.recover import prepare
 from mvsec_bridge.episodes.sink import EpisodeSink
 from mvsec_bridge.errors import DatasetError
@@ -49,8 +49,6 @@ class DatasetWriter:
         self._sinks: list[EpisodeSink] = []
         self._manifests: list[Manifest] = []
         self._unfinished: dict[int, tuple[EpisodeWriter, Lock]] = {}
-        self._ended = Ledger()
-        self._current: list[EpisodeWriter] = []
         self._flushed_s = self._checkpointed_s = time.monotonic()
         with layout.writing_to(self._shown):
             if first_id is None:
@@ -87,13 +85,6 @@ class DatasetWriter:
 
     def queue_fill(self) -> float:
         return self._lanes.fill
-
-    def counts(self) -> dict[str, StreamRecord]:
-        """Return the counts of all this writer's episodes so far. Queued rows count as written."""
-        total = Ledger()
-        for ledger in (self._ended, self.unfiled, *(e.manifest for e in self._current)):
-            total.add(ledger)
-        return total.streams
 
     def tick(self) -> None:
         """Raise the error of any writing thread. Live, keep the journals and manifests fresh."""
@@ -149,7 +140,6 @@ class DatasetWriter:
             self._file_counts(manifest)
             manifest.save(self._dataset)
         self._manifests.append(manifest)
-        self._current.append(episode)
         return episode
 
     def end(self, episode: EpisodeWriter, gravity: Array | None) -> None:
@@ -159,8 +149,6 @@ class DatasetWriter:
                 with settled(self._dataset):
                     write_card(self._dataset)
 
-        self._current.remove(episode)
-        self._ended.add(episode.manifest)
         episode.finish(gravity, finished)
 
     def _file_counts(self, manifest: Manifest) -> None:

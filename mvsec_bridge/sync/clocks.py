@@ -14,7 +14,7 @@ _CHECKS_TO_WARN_OF_AN_EPOCH = 12
 
 
 class ClockMonitor:
-    """``warnings`` holds one line for each stream while it stays over ``limit_ns`` from the others."""
+    """``warnings`` holds a line for each stream while it is over ``limit_ns`` from the others."""
 
     def __init__(self, limit_ns: int, time_offsets_ns: Mapping[str, int]) -> None:
         self.warnings: dict[str, str] = {}
