@@ -32,6 +32,10 @@ _REMEDIES = {
     "queue_full": "were dropped because processing fell behind. Use a faster disk, or fewer topics",
     "shutdown": "were still waiting at shutdown. Use a faster disk, or fewer topics",
 }
+_UNNUMBERED = (
+    "This ROS 2 does not number messages, so those lost in the middleware cannot be counted. "
+    "Jazzy and later do, with Fast DDS."
+)
 
 
 class Tap:
@@ -55,6 +59,12 @@ class Tap:
         last = self.sequence
         # Each publisher counts by itself, and the middleware does not say whose a message is.
         if self._node.count_publishers(self.topic) > 1:
+            if not self._shared_until and kind_of(self.offer.type) != "tf":
+                log.warning(
+                    "%s has several publishers. Their messages are stored as one stream, and its "
+                    "losses cannot be counted. Give each driver a topic of its own.",
+                    self.topic,
+                )
             self._shared_until = time.monotonic() + _SHARED_S
         if time.monotonic() < self._shared_until or sequence == 1:
             return None
@@ -74,7 +84,10 @@ Entry = tuple[int, Tap, bytes | Loss]
 
 
 class Intake:
-    """``passed`` counts each topic's messages that have left the backlog, or never reached it."""
+    """``passed`` counts each topic's messages that have left the backlog, or never reached it.
+
+    ``left_out`` holds a loss for each topic that cannot be subscribed to, until a session takes it.
+    """
 
     def __init__(self, node: Any) -> None:
         self._node = node
@@ -82,6 +95,8 @@ class Intake:
         self.backlog: deque[Entry] = deque()
         self.backlog_bytes = 0
         self.passed: Counter[str] = Counter()
+        self.left_out: list[Loss] = []
+        self._is_numbered = True
         self._builder = ThreadPoolExecutor(1)
         self._builds: dict[str, Future[list[str]]] = {}
         self._refused: set[tuple[str, str]] = set()
@@ -105,7 +120,8 @@ class Intake:
                     complete = False
             except (BridgeError, OSError, RuntimeError) as error:
                 self._refused.add((name, offer.type))
-                log.warning("%s is left out. %s", name, error)
+                self.left_out.append(Loss("", "left_out", 0, f"{name} is left out. {error}"))
+                log.warning(self.left_out[-1].detail)
         return complete
 
     def _is_built(self, package: str) -> bool:
@@ -132,6 +148,9 @@ class Intake:
                     if sequence - 1 != tap.sequence and (loss := tap.gap_before(sequence)):
                         entries.append((tap.arrival_ns, tap, loss))
                     tap.sequence = sequence
+                elif self._is_numbered:
+                    self._is_numbered = False
+                    log.warning(_UNNUMBERED)
                 if self.backlog_bytes < MAX_BACKLOG_BYTES:
                     self.backlog_bytes += len(data) + MESSAGE_OVERHEAD_BYTES
                     entries.append((tap.arrival_ns, tap, data))

@@ -1,6 +1,7 @@
 """One plan's worth of live input: the backlog, decoded in batches and fed to a pipeline."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from mvsec_bridge.nodes.intake import MESSAGE_OVERHEAD_BYTES, Intake, Tap
@@ -10,8 +11,9 @@ from mvsec_bridge.samples import CameraInfo, Loss
 from mvsec_bridge.settings import Settings
 from mvsec_bridge.sinks import OpenSink
 from mvsec_bridge.sources.base import Description
-from mvsec_bridge.streams import STREAMS
+from mvsec_bridge.streams import SIDES, STREAMS
 from mvsec_bridge.wire.batches import BatchDecoder, Message
+from mvsec_bridge.wire.types import EVENT_PACKET
 
 _BATCH_NS = 250_000_000
 _BATCH_BYTES = 4 * 2**20
@@ -53,7 +55,7 @@ class Session:
     def feed_batch(self) -> None:
         intake = self._intake
         messages: list[Message] = []
-        losses: list[Loss] = []
+        losses, intake.left_out = intake.left_out, []
         size, until_ns = 0, intake.backlog[0][0] + _BATCH_NS
         while intake.backlog and size < _BATCH_BYTES:
             arrival_ns, tap, data = intake.backlog[0]
@@ -78,6 +80,20 @@ class Session:
         for stream in self._streams[tap]:
             self._decoder.add_stream(stream, tap.topic, tap.offer.type, ros1=False)
         return self._streams[tap]
+
+
+def without_unused_images(description: Description, heard: Collection[str]) -> Description:
+    """Leave out a DAVIS's images if only its events have come. They may still join later.
+
+    libcaer_driver advertises images also with frames off, and rows must not wait for those.
+    """
+    streams = dict(description.streams)
+    for side in SIDES:
+        events, image = streams.get(f"events_{side}"), streams.get(f"image_{side}")
+        is_running = events and events.type == EVENT_PACKET and events.name in heard
+        if is_running and image and image.name not in heard:
+            del streams[f"image_{side}"]
+    return replace(description, streams=streams)
 
 
 def camera_info_topics(description: Description) -> dict[str, str]:
