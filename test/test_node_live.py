@@ -17,6 +17,8 @@ from ros_rig import (  # noqa: F401
     table,
 )
 
+PACKET = "event_camera_msgs/msg/EventPacket"
+
 
 def best_effort():
     from rclpy.qos import QoSProfile, ReliabilityPolicy
@@ -109,8 +111,8 @@ def test_bad_messages_are_counted_and_a_late_camera_joins(rig):
 
 def test_an_unknown_encoding_is_named_and_recording_goes_on(rig):
     recorder = rig.record(prelude=QUICK)
-    kind = message_class("event_camera_msgs/msg/EventPacket")
-    driver = rig.publisher(LEFT, "event_camera_msgs/msg/EventPacket")
+    kind = message_class(PACKET)
+    driver = rig.publisher(LEFT, PACKET)
     event = np.array([5 | 7 << 32 | 9 << 48 | 1 << 63], "<u8").tobytes()
     for encoding in ("evt9", "mono"):
         driver.publish(
@@ -120,6 +122,34 @@ def test_an_unknown_encoding_is_named_and_recording_goes_on(rig):
     recorder.interrupt()
     (row,) = table(rig.dataset, "events_left").to_pylist()
     assert (row["t_ns"], row["x"], row["y"], row["p"]) == (START_NS + 5, 7, 9, True)
+
+
+def test_a_rig_whose_right_camera_starts_first_and_whose_frames_are_off(rig):
+    recorder = rig.record(prelude=QUICK)
+    kind = message_class(PACKET)
+
+    def run_driver(folder, x):
+        rig.node.create_publisher(message_class(IMAGE), f"{folder}/image_raw", 10)
+        driver = rig.publisher(f"{folder}/events", PACKET)
+        event = np.array([x << 32], "<u8").tobytes()
+        for t_ns in range(START_NS, START_NS + 10 * PACKET_NS + 1, PACKET_NS):
+            driver.publish(
+                kind(width=346, height=260, time_base=t_ns, encoding="mono", events=event)
+            )
+
+    status = rig.diagnostics()
+    run_driver("/cam_right", x=2)
+    recorder.wait_for("Frames follow")
+    rig.node.create_publisher(kind, "/third/events", 10)
+    recorder.wait_for("events on /third/events are not read")
+    run_driver("/cam_left", x=1)
+    status("events_left", lambda values: values["received"] == "11")
+    run_driver("/cam_left", x=1)
+    recorder.wait_for("/cam_left/events has several publishers")
+    assert "Not in this recording: left events, left images, right images" in recorder.interrupt()
+    for side, x in (("left", 1), ("right", 2)):
+        assert set(table(rig.dataset, f"events_{side}")["x"].to_pylist()) == {x}
+    assert table(rig.dataset, "frames").num_rows == 3
 
 
 def test_services_pause_resume_and_begin_an_episode(rig):

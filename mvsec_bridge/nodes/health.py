@@ -1,4 +1,4 @@
-"""``/diagnostics``, and warnings about topics that stay silent."""
+"""``/diagnostics``, and warnings about topics that stay silent or unread."""
 
 import logging
 import time
@@ -19,8 +19,9 @@ from mvsec_bridge.samples import Events, Loss, Sample
 from mvsec_bridge.settings import Settings
 from mvsec_bridge.sinks import Gravity, Sink
 from mvsec_bridge.sources.base import TopicInfo
-from mvsec_bridge.sources.topics import mapping_problem
-from mvsec_bridge.streams import STREAMS
+from mvsec_bridge.sources.topics import is_trigger, mapping_problem
+from mvsec_bridge.streams import SIDES, STREAMS
+from mvsec_bridge.wire.types import kind_of
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +43,7 @@ class Health(QuietSink):
         self._drops: dict[str, Counter[str]] = defaultdict(Counter)
         self._counts: dict[str, Counter[str]] = defaultdict(Counter)
         self._frames = 0
+        self._unread: set[str] = set()
         self._before: dict[tuple[str, str], int] = {}
         self._updated_at = time.monotonic()
         self.restart()
@@ -83,6 +85,8 @@ class Health(QuietSink):
         topics = {s: name for s, name in expected.items() if name and s not in known} | dict(topics)
         silent = {stream: name for stream, name in topics.items() if self._is_silent(stream, name)}
         self._warn(silent, session)
+        if session:
+            self._warn_of_unread_events(session.plan)
 
         fill = max(writer_fill, self._intake.backlog_bytes / MAX_BACKLOG_BYTES)
         lags_ns = session.pipeline.lag_ns() if session else {}
@@ -151,6 +155,21 @@ class Health(QuietSink):
         ):
             return False
         return time.monotonic() > max(self._began_at, tap.heard_at if tap else 0) + _SILENT_S
+
+    def _warn_of_unread_events(self, plan: Plan) -> None:
+        """Name a camera whose topic does not tell its side, while a side is still free."""
+        taken = plan.topics.keys() | self._settings.topics.keys()
+        if all(f"events_{side}" in taken for side in SIDES):
+            return
+        for name, offer in self._graph.offers.items():
+            is_known = name in plan.topics.values() or name in self._unread
+            if kind_of(offer.type) == "events" and not (is_known or is_trigger(name)):
+                self._unread.add(name)
+                log.warning(
+                    "The events on %s are not read, as nothing tells which camera's they are. "
+                    "Map events_left and events_right with the topics setting.",
+                    name,
+                )
 
     def _warn(self, silent: Mapping[str, str], session: Session | None) -> None:
         """Name each silence once, and once more if the rest of the rig has started meanwhile."""

@@ -20,7 +20,7 @@ from mvsec_bridge.nodes.intake import Intake
 from mvsec_bridge.nodes.outputs import Outputs
 from mvsec_bridge.nodes.playback import Follower, Playback
 from mvsec_bridge.nodes.process import Stop
-from mvsec_bridge.nodes.session import Session, camera_info_topics
+from mvsec_bridge.nodes.session import Session, camera_info_topics, without_unused_images
 from mvsec_bridge.planning import choose_calibration
 from mvsec_bridge.settings import Settings
 from mvsec_bridge.sinks import OpenSink
@@ -177,7 +177,10 @@ class Live:
     def _plan(self) -> None:
         sinks: list[OpenSink] = [self._outputs.open, self._health.open]
         sinks += [self._writer.open] if self._writer else []
-        self._session = Session(self._description, self._settings, self._intake, self._bags, sinks)
+        description = self._description
+        if not self._playback and self._settings.anchor == "auto":
+            description = without_unused_images(description, self._heard())
+        self._session = Session(description, self._settings, self._intake, self._bags, sinks)
 
     def _process(self, until: float) -> None:
         session, backlog = self._session, self._intake.backlog
@@ -255,7 +258,7 @@ class Live:
         return [TopicInfo(name, offer.type) for name, offer in sorted(self._offers.items())]
 
     def _describe(self) -> Description:
-        description = describe("live", self._topic_infos(), self._settings)
+        description = describe("live", self._topic_infos(), self._settings, not self._playback)
         if self._playback:
             description.scene, description.trajectory, description.dataset = self._playback.names
         return description

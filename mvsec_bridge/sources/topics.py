@@ -16,12 +16,14 @@ _IMAGE_NAMES = ("image_raw", "frame", "image", "image_mono", "image_color")
 _MAX_LISTED = 40
 
 
-def describe(kind: str, topics: list[TopicInfo], settings: Settings) -> Description:
+def describe(
+    kind: str, topics: list[TopicInfo], settings: Settings, more_may_come: bool = False
+) -> Description:
     """Assign topics by the settings, then by MVSEC's names, then by what is unambiguous."""
     choice = _Choice(topics, settings)
     for stream, default in STREAMS.items():
         choice.take(stream, default.topics)
-    _choose_events(choice)
+    _choose_events(choice, more_may_come)
     for side in SIDES:
         _choose_beside_events(choice, side)
     if not choice.streams.keys() & {"events_left", "image_left"} and all(
@@ -123,10 +125,16 @@ class _Choice:
         return any(self.name(stream) in s.topics for s in STREAMS.values() if s.kind == kind)
 
 
-def _choose_events(choice: _Choice) -> None:
-    # Some drivers publish their triggers in the same type as events.
-    names = [name for name in choice.free("events") if not re.search("/triggers?$", name)]
-    if len(names) == 1 and not choice.streams.keys() & {"events_left", "events_right"}:
+def is_trigger(name: str) -> bool:
+    """Some drivers publish their triggers in the same type as events."""
+    return bool(re.search("/triggers?$", name))
+
+
+def _choose_events(choice: _Choice, more_may_come: bool) -> None:
+    names = [name for name in choice.free("events") if not is_trigger(name)]
+    is_lone = len(names) == 1 and not choice.streams.keys() & {"events_left", "events_right"}
+    # A stereo rig's right camera is started first, and is alone for a while.
+    if is_lone and not (more_may_come and "right" in _words(names[0])):
         choice.take("events_left", names)
         return
     for side in SIDES:
