@@ -10,6 +10,7 @@ from bag_files import START_NS
 from wire_messages import serialised
 
 import mvsec_bridge
+from mvsec_bridge.bags import open_bags
 from mvsec_bridge.bags.writer import BagWriter
 from mvsec_bridge.errors import SettingsError
 from mvsec_bridge.samples import CameraInfo, Events
@@ -111,6 +112,41 @@ def test_batches_are_short_and_each_read_starts_again(tmp_path):
         assert progress == sorted(progress)
         assert progress[-1] == 1
         assert [loss.cause for batch in batches for loss in batch.losses] == ["cut_short"]
+
+
+DAY_NS = 86_400 * 10**9
+
+
+def write_later(path, format, topic, stamps_from_ns):
+    """Three seconds of poses or images, recorded a day after the rig."""
+    ros1 = format.startswith("ros1")
+    with BagWriter(path, format) as bag:
+        for step in range(0, 3000 * MS, 50 * MS):
+            t_ns = stamps_from_ns + step
+            pose = encode.pose(t_ns, np.array([step / 1e9, 0, 0, 0, 0, 0, 1]), "map", ros1)
+            image = encode.image(np.zeros((3, 4), np.uint8), t_ns, "", ros1)
+            kind, data = (types.POSE, pose) if topic == "pose" else (types.IMAGE, image)
+            bag.write(f"{LEFT}/{topic}", kind, START_NS + DAY_NS + step, data)
+    return path
+
+
+@pytest.mark.parametrize("format", ["ros1", "mcap", "sqlite3"])
+def test_poses_recorded_during_a_replay_meet_their_images(tmp_path, format):
+    later = write_later(tmp_path / "slam", format, "pose", START_NS)
+    inputs = [later, write_rig(tmp_path / "rig", "ros1")]
+    mvsec_bridge.convert(inputs, tmp_path / "out", merge=True, rectify=False)
+    poses = pq.read_table(tmp_path / "out/frames")["pose"].to_pylist()
+    np.testing.assert_allclose(np.array(poses)[:, 3], np.arange(60) * 0.05, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("topic", "stamps_from_ns"), [("image_raw", START_NS), ("pose", START_NS + DAY_NS)]
+)
+def test_a_later_bag_of_the_same_topic_or_of_later_stamps_stays_later(
+    tmp_path, topic, stamps_from_ns
+):
+    later = write_later(tmp_path / "later", "ros1", topic, stamps_from_ns)
+    assert open_bags([write_rig(tmp_path / "rig", "ros1"), later]).last_ns > START_NS + DAY_NS
 
 
 def test_settings_that_do_not_fit_the_bag(tmp_path):

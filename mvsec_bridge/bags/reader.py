@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from mvsec_bridge.bags.alignment import aligned
 from mvsec_bridge.bags.files import find_files, open_storage
 from mvsec_bridge.bags.merge import Gap, Task, log_ns_of, merged
 from mvsec_bridge.bags.storage import BagTopic, Damage, Record, Storage, damage_loss
@@ -25,31 +26,30 @@ class Bags:
     def __init__(self, paths: Iterable[str | Path]) -> None:
         self.files: list[Path] = []
         self.losses: list[Loss] = []
-        self._storages: list[Storage] = []
-        for path in map(Path, paths):
-            self._add(path)
+        self._storages = aligned([self._open(Path(path)) for path in paths])
         self._index_losses = len(self.losses)
         self._topics = _combined(self._storages)
         self.topics = sorted(self._topics.values(), key=lambda topic: topic.name)
         self.first_ns = min((t.first_ns for t in self.topics if t.first_ns is not None), default=0)
         self.last_ns = max((t.last_ns for t in self.topics if t.last_ns is not None), default=0)
 
-    def _add(self, path: Path) -> None:
+    def _open(self, path: Path) -> list[Storage]:
         files, losses = find_files(path)
-        unreadable = []
+        storages, unreadable = [], []
         for file in files:
             if any(map(file.samefile, self.files)):
                 continue
             self.files.append(file)
             try:
-                self._storages.append(open_storage(file, self._scratch_file))
-                losses += self._storages[-1].losses
+                storages.append(open_storage(file, self._scratch_file))
+                losses += storages[-1].losses
             except Damage as damage:
                 unreadable.append(f"{file} is not a readable ROS 1, MCAP or sqlite3 bag: {damage}")
                 losses.append(damage_loss(file, "corrupt", 1, f"cannot be read: {damage}"))
         if len(unreadable) == len(files):
             raise InputError(f"{unreadable[0]}. Check that it is the right file, and whole.")
         self.losses += losses
+        return storages
 
     def _scratch_file(self) -> Path:
         folder = tempfile.mkdtemp(prefix="mvsec-bridge-")
