@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 
 _SUFFIX = re.compile(r"(\.(bag|active|mcap|db3|zstd|hdf5|h5|tgz|tar|gz|zip))+$", re.IGNORECASE)
-_PART = re.compile(r"_(data|gt)$", re.IGNORECASE)
+# Google Drive, which hosts MVSEC, numbers each large file of a folder that is downloaded whole.
+_PART = re.compile(r"_(data|gt)(-\d{3})?$", re.IGNORECASE)
 _MVSEC = re.compile(r"(indoor_flying|outdoor_day|outdoor_night|motorcycle)", re.IGNORECASE)
-_TUM = re.compile(r"rgbd_dataset_(freiburg\d_[a-z]+)", re.IGNORECASE)
+_TUM = re.compile(r"rgbd_dataset_(freiburg\d_([a-z]+|\d+))", re.IGNORECASE)
 
 
 def split_name(path: Path) -> tuple[str, str]:
