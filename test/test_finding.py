@@ -31,3 +31,9 @@ def test_names_of_real_downloads(file, names):
 def test_halves_that_google_drive_has_numbered_are_one_recording(tmp_path):
     pair = ["outdoor_day1_data-003.hdf5", "outdoor_day1_gt-001.hdf5"]
     assert found_among(tmp_path, *pair) == [pair]
+
+
+def test_a_lone_mcap_file_hides_no_other_recording_of_its_folder(tmp_path):
+    assert found_among(tmp_path, "a_0.mcap", "a_1.mcap", "notes.txt") == [[tmp_path.name]]
+    (tmp_path / "a_1.mcap").unlink()
+    assert found_among(tmp_path, "b.bag", "c.hdf5") == [["a_0.mcap"], ["b.bag"], ["c.hdf5"]]

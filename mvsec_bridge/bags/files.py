@@ -24,13 +24,20 @@ _STORAGES: tuple[type[Storage], ...] = (Ros1Storage, McapStorage, SqliteStorage)
 def is_bag(path: Path) -> bool:
     """Say whether a path is one bag, whole or not. A folder of several recordings is none."""
     if path.is_dir():
-        if (path / _METADATA).is_file() and _METADATA_KEY in read_text(path / _METADATA):
-            return True
-        return len({stem for stem, _ in _storage_files(path)}) == 1
+        return has_metadata(path) or len({stem for stem, _ in _storage_files(path)}) == 1
     if not path.is_file():
         return False
-    named = path.suffix.lower() == ".bag" or _STORAGE_NAME.fullmatch(path.name)
-    return bool(named) or _head(path).startswith((Ros1Storage.MAGIC, McapStorage.MAGIC))
+    named = path.suffix.lower() == ".bag" or is_storage_name(path.name)
+    return named or _head(path).startswith((Ros1Storage.MAGIC, McapStorage.MAGIC))
+
+
+def has_metadata(folder: Path) -> bool:
+    return (folder / _METADATA).is_file() and _METADATA_KEY in read_text(folder / _METADATA)
+
+
+def is_storage_name(name: str) -> bool:
+    """Say whether a file of this name can be part of a ROS 2 bag's folder."""
+    return bool(_STORAGE_NAME.fullmatch(name))
 
 
 def find_files(path: Path) -> tuple[list[Path], list[Loss]]:
@@ -77,7 +84,7 @@ def _listed_files(folder: Path) -> list[Path]:
         names = [PurePosixPath(entry.replace("\\", "/")).name for entry in entries]
     except (InputError, TypeError, KeyError, AttributeError):
         return []
-    return [folder / name for name in names if _STORAGE_NAME.fullmatch(name) and len(name) < 256]
+    return [folder / name for name in names if is_storage_name(name) and len(name) < 256]
 
 
 def _head(path: Path) -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mvsec_bridge.bags import is_bag
+from mvsec_bridge.bags.files import has_metadata, is_bag, is_storage_name
 from mvsec_bridge.episodes.layout import episode_ids
 from mvsec_bridge.episodes.reader import is_dataset
 from mvsec_bridge.errors import InputError
@@ -74,8 +74,14 @@ def _bad(path: Path, problem: str) -> Recording:
     return Recording((path,), "", problem=f"{path} {problem}")
 
 
-def _kind_of(path: Path) -> str | None:
-    return next((kind for kind, is_kind in _KINDS.items() if is_kind(path)), None)
+def _kind_of(path: Path, depth: int) -> str | None:
+    kind = next((kind for kind, is_kind in _KINDS.items() if is_kind(path)), None)
+    if kind == "bag" and path.is_dir() and depth <= _MAX_FOLDER_DEPTH and not has_metadata(path):
+        # One MCAP file among other recordings does not make their folder a bag that was cut off.
+        inside = (found.paths[0] for found in _search(path, depth))
+        if any(file.parent != path or not is_storage_name(file.name) for file in inside):
+            return None
+    return kind
 
 
 def _look_at(path: Path) -> list[Recording]:
@@ -83,7 +89,7 @@ def _look_at(path: Path) -> list[Recording]:
         return [_bad(path, "does not exist. Check the path.")]
     path = path.parent if path.name == "metadata.yaml" else path
     try:
-        if kind := _kind_of(path):
+        if kind := _kind_of(path, 1):
             return [Recording((path,), kind)]
         if path.is_dir():
             return list(_search(path, 1)) or [_bad(path, f"holds no recording. {_ADVICE}")]
@@ -98,7 +104,7 @@ def _search(folder: Path, depth: int) -> Iterator[Recording]:
         if path.name.startswith((".", "__MACOSX")):
             continue
         try:
-            kind = _kind_of(path)
+            kind = _kind_of(path, depth + 1)
         except InputError as error:
             yield Recording((path,), "", problem=str(error))
             continue
