@@ -8,6 +8,7 @@ from mvsec_bridge.clock_run import ClockRun, MakeSynchroniser, Notices
 from mvsec_bridge.plan import Plan
 from mvsec_bridge.samples import Batch, CameraInfo, Poses, Snapshot, shifted, span_ns
 from mvsec_bridge.sinks import OpenSink
+from mvsec_bridge.sources.base import Description
 from mvsec_bridge.streams import STREAMS
 from mvsec_bridge.sync.synchroniser import Synchroniser
 from mvsec_bridge.sync.timeline import Placed, Timeline
@@ -45,17 +46,25 @@ class Pipeline:
         lead_ns = last_ns.get(self.plan.anchor_stream or "", max(last_ns.values(), default=0))
         return {stream: lead_ns - stamp_ns for stream, stamp_ns in last_ns.items()}
 
-    def add_stream(self, stream: str, topic: str) -> None:
+    def add_stream(self, stream: str, description: Description) -> None:
         """Take in a topic that appeared after the plan was made."""
-        plan = self.plan
-        plan.topics[stream] = topic
+        plan, kind = self.plan, STREAMS[stream].kind
+        plan.topics[stream] = description.streams[stream].name
         plan.streams.add(stream)
-        role = {"pose": plan.pose_stream, "depth": plan.depth_source, "lidar": plan.depth_source}
-        if role.get(STREAMS[stream].kind, stream) is None:
+        # Converting the dataset afterwards depends on these.
+        plan.camera_poses = description.camera_poses
+        plan.depth_images_are = description.depth_source
+        has_pose_topic = plan.tf_body_stream or plan.pose_stream in ("pose", "odometry")
+        is_served = {
+            "pose": has_pose_topic,
+            "depth": plan.depth_streams,
+            "lidar": plan.depth_source,
+        }
+        if not is_served.get(kind, True):
             log.warning(
-                "%s appeared after the rows were planned, so it is stored but fills no column. "
-                "Convert the dataset afterwards, or start it before the recorder next time.",
-                topic,
+                "%s appeared after the rows were planned, so it fills no column. Convert the "
+                "dataset afterwards, or start it before the recorder next time.",
+                plan.topics[stream],
             )
 
     def feed(self, batch: Batch) -> None:

@@ -12,7 +12,7 @@ from mvsec_bridge.samples import Array
 from mvsec_bridge.settings import Settings
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Plan:
     settings: Settings
     calibration: Calibration | None

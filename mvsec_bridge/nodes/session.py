@@ -50,7 +50,7 @@ class Session:
         taken = set(self.plan.topics.values())
         for stream, topic in description.streams.items():
             if stream not in self.plan.topics and topic.name not in taken:
-                self.pipeline.add_stream(stream, topic.name)
+                self.pipeline.add_stream(stream, description)
 
     def feed_batch(self) -> None:
         intake = self._intake
