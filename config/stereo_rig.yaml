@@ -5,6 +5,6 @@
       events_left: /davis/left/events
       events_right: /davis/right/events
       # lidar: /velodyne_points
-      # Frames follow the left image. If the drivers take none, add these for a 20 Hz clock:
+      # Frames follow the left image, or else a 20 Hz clock. If the drivers take no images, add:
       # image_left: none
       # image_right: none
