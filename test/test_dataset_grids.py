@@ -101,12 +101,13 @@ def test_uniform_events_leave_no_blank_curves():
     assert grid.mean() == pytest.approx(1 / 1.2**2, rel=0.03)
 
 
-@pytest.mark.parametrize("cache", [False, True])
-def test_the_mask_removes_a_hot_pixel_and_spares_an_edge(tmp_path, cache):
+@pytest.mark.parametrize(("cache", "size"), [(False, (32, 24)), (True, (32, 24)), (False, (0, 0))])
+def test_the_mask_removes_a_hot_pixel_and_spares_an_edge(tmp_path, cache, size):
+    """Events from HDF5 and text come without a size."""
     edge = [(t, t // 4 % 32, y) for t in range(1000) for y in range(24) if y != 7]
     hot = [(k / 5, 20, 7) for k in range(5000)]
     t_ms, x, y = np.array(sorted(edge + hot)).T
-    events = Events(in_ns(t_ms), np.uint16(x), np.uint16(y), x < 9, 32, 24, np.array([0]))
+    events = Events(in_ns(t_ms), np.uint16(x), np.uint16(y), x < 9, *size, np.array([0]))
     write(tmp_path, [Arrival("events_left", events), picture("image_left", 1000)])
 
     (frame,) = mvsec_bridge.open_dataset(tmp_path, cache=cache, mask_hot_pixels=True)

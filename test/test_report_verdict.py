@@ -145,11 +145,13 @@ def test_a_topic_that_stayed_silent_is_named(tmp_path):
     assert complaints(episode, "streams").startswith("Nothing came from events_right.")
 
 
-def test_a_hot_pixel_is_reported(tmp_path):
+@pytest.mark.parametrize("size", [(32, 24), (0, 0)], ids=["bag", "hdf5"])
+def test_a_hot_pixel_is_reported(tmp_path, size):
     busy = events_at(np.arange(0, 1000, 0.1)).sample
     t_ns = in_ns(np.arange(0, 1000, 0.2))
-    hot = Events(t_ns, *np.full((2, len(t_ns)), [[7], [9]], np.uint16), t_ns > 0, 32, 24)
+    hot = Events(t_ns, *np.full((2, len(t_ns)), [[7], [9]], np.uint16), t_ns > 0)
     events = Events.concatenate([busy, hot])
+    events.width, events.height = size
     episode = assessed(write(tmp_path, [Arrival("events_left", events[events.t_ns.argsort()])]))
     (found,) = episode["figures"]["hot_pixels"]
     assert (found["x"], found["y"]) == ([7], [9])

@@ -65,6 +65,13 @@ def _views(calibration_json: str, rectify: bool) -> dict[str, View]:
     return make_views(calibration and Calibration.from_json(calibration), rectify)
 
 
+def sensor_size(stored: Episode, side: str) -> tuple[int, int] | None:
+    """Return the width and height. Events from HDF5 or text have none, but their pictures do."""
+    records = (stored.manifest.streams.get(f"{kind}_{side}") for kind in ("events", "image"))
+    known = (shared_views(stored)[side].camera, *records)
+    return next(((k.width, k.height) for k in known if k and k.width and k.height), None)
+
+
 @lru_cache(maxsize=32)
 def _rectified_grids(view: View) -> Grids:
     height, width = view.event_map.shape[:2]
@@ -83,11 +90,11 @@ class EventCamera:
         if not stored.manifest.rows(f"events_{side}"):
             log.warning("Episode %d has no %s events, so its windows are empty.", stored.id, side)
         elif hot_pixels is not None and len(hot_pixels):
-            record = stored.manifest.streams[f"events_{side}"]
-            # The last place is for events off the sensor.
-            self._kept = np.ones(record.width * record.height + 1, bool)
             x, y = hot_pixels.T
-            self._kept[y * record.width + x] = False
+            self._mask_size = width, height = int(x.max()) + 1, int(y.max()) + 1
+            # The last place is for the events beyond the mask.
+            self._kept = np.ones(width * height + 1, bool)
+            self._kept[y * width + x] = False
 
     def events(self, window: Window, rectified: bool | None) -> EventWindow:
         events, start_ns = self._read(window)
@@ -121,7 +128,9 @@ class EventCamera:
             wanted *= 2
 
     def _masked(self, events: Events) -> Events:
-        return events if self._kept is None else events[self._kept.take(pixel_index(events))]
+        if self._kept is None:
+            return events
+        return events[self._kept.take(pixel_index(events, *self._mask_size))]
 
     def _moves(self, rectified: bool | None) -> bool:
         if rectified and not self._view.rectified:
@@ -136,10 +145,9 @@ class EventCamera:
 
     @cached_property
     def _raw_grids(self) -> Grids:
-        size = self._view.camera or self._stored.manifest.streams.get(f"events_{self._side}")
-        if size is None or not size.width or not size.height:
+        if (size := sensor_size(self._stored, self._side)) is None:
             raise DatasetError(
                 f"Episode {self._stored.id} does not know the size of its {self._side} camera. "
                 "Check the side, or convert with --calibration."
             )
-        return Grids(size.width, size.height)
+        return Grids(*size)

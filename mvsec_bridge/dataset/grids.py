@@ -21,12 +21,11 @@ def _numbered(events: Events, width: int) -> Array:
     return index.astype(np.intp)
 
 
-def pixel_index(events: Events) -> Array:
-    """Number the raw pixels row by row. An event off the sensor gets the number after the last."""
-    index = _numbered(events, events.width)
-    if len(events) and (events.x.max() >= events.width or events.y.max() >= events.height):
-        outside = (events.x >= events.width) | (events.y >= events.height)
-        index[outside] = events.width * events.height
+def pixel_index(events: Events, width: int, height: int) -> Array:
+    """Number the raw pixels row by row. An event beyond them gets the number after the last."""
+    index = _numbered(events, width)
+    if len(events) and (events.x.max() >= width or events.y.max() >= height):
+        index[(events.x >= width) | (events.y >= height)] = width * height
     return index
 
 

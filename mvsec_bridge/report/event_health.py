@@ -37,7 +37,6 @@ def scan_events(excerpt: Excerpt, side: str) -> tuple[Hot, Events]:
             parts.append(events[np.arange(0, len(events), step)])
             yield events
 
-    x, y, rate_hz, share = find_hot_pixels(chunks())
-    record = excerpt.episode.manifest.streams[f"events_{side}"]
+    width, height, x, y, rate_hz, share = find_hot_pixels(chunks())
     listed = (values[:_MOST_LISTED] for values in (x, y, rate_hz))
-    return Hot(side, record.width, record.height, len(x), share, *listed), Events.concatenate(parts)
+    return Hot(side, width, height, len(x), share, *listed), Events.concatenate(parts)

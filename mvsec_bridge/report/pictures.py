@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from mvsec_bridge.dataset.event_camera import sensor_size
 from mvsec_bridge.episodes.reader import Episode
 from mvsec_bridge.geometry.drawing import colour_depth, draw_events
 from mvsec_bridge.report.excerpt import Excerpt, spread
@@ -65,8 +66,8 @@ def _panels(
     if (rgb := excerpt.rgb(side, row)) is not None:
         backgrounds.append(("the image", side, _lifted(rgb)))
     record = excerpt.episode.manifest.streams.get(f"events_{side}")
-    if len(backgrounds) < 2 and record and record.width * record.height:
-        blank = np.full((record.height, record.width, 3), _BLANK_GREY, np.uint8)
+    if len(backgrounds) < 2 and record and (size := sensor_size(excerpt.episode, side)):
+        blank = np.full((*size[::-1], 3), _BLANK_GREY, np.uint8)
         backgrounds.append(("", side, blank))
     panels = []
     for name, source, rgb in backgrounds:

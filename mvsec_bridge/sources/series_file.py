@@ -38,7 +38,7 @@ class SeriesFile:
     def __init__(self, stream: str, name: str, member: Member) -> None:
         self.stream, self.member = stream, member
         self.size: tuple[int, int] | None = None
-        """The sensor's width and height, from a line above the events or set by the source."""
+        """The sensor's width and height, from a line above the events."""
         self._columns = columns_of(stream)
         self._ends_in_returns = b"\n" not in member.read(0, _PROBE_BYTES)
         self._data_start = self._find_data()
