@@ -219,10 +219,9 @@ def test_finding_the_calibration_beside_an_input(tmp_path, files, expected):
     assert found == (None if expected is None else tmp_path / files[expected])
 
 
-def test_finding_never_guesses_silently(tmp_path, caplog):
+def test_another_scene_s_calibration_is_never_taken(tmp_path):
     (tmp_path / "indoor_flying_calib.zip").touch()
-    assert find_calibration([tmp_path / "outdoor_day1_data.bag"])
-    assert "another MVSEC scene" in caplog.text
+    assert "another MVSEC scene" in refusal(find_calibration, [tmp_path / "outdoor_day1_data.bag"])
     (tmp_path / "outdoor_night_calib.zip").touch()
     assert "--calibration" in refusal(find_calibration, [tmp_path / "outdoor_day1_data.bag"])
 

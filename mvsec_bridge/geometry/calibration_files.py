@@ -1,7 +1,6 @@
 """Find, read and write calibrations: camchains, MVSEC's zips, and ROS camera_info."""
 
 import io
-import logging
 import os
 import re
 import zipfile
@@ -23,13 +22,11 @@ from mvsec_bridge.samples import CameraInfo
 from mvsec_bridge.streams import CAMERAS
 from mvsec_bridge.yaml_files import parse_yaml, read_text
 
-log = logging.getLogger(__name__)
-
 # A Mac adds a hidden ._NAME for each file, and NAME_left_ros.yaml is one camera's camera_info.
 _CAMCHAIN = re.compile(r"(?!\.).*camchain.*(?<!_ros)\.ya?ml", re.IGNORECASE)
 _PACKED = re.compile(r"(?!\.).*_calib(\.zip)?", re.IGNORECASE)
 _FIRST_KEY = re.compile(r"^ *[A-Za-z_]\w* *:(\s|$)", re.MULTILINE)
-_MVSEC_SCENES = ("indoor_flying", "outdoor_day", "outdoor_night", "motorcycle")
+MVSEC_SCENES = ("indoor_flying", "outdoor_day", "outdoor_night", "motorcycle")
 
 
 def load_calibration(paths: Sequence[Path] | Path) -> Calibration:
@@ -198,7 +195,11 @@ def _choose(found: Sequence[Path], input_names: Sequence[str]) -> Path:
         (path for path in found if not scene or _scene(path) == scene),
         key=lambda path: (path.suffix.lower() == ".zip", "imucam" not in path.name.lower()),
     )
-    other_scene = not scene and any(name.startswith(_MVSEC_SCENES) for name in input_names)
-    if other_scene and _scene(chosen) in _MVSEC_SCENES:
-        log.warning("%s is for another MVSEC scene. Give this one's with --calibration.", chosen)
+    # The scenes' cameras have one resolution, so nothing later would notice the wrong lens.
+    other_scene = not scene and any(name.startswith(MVSEC_SCENES) for name in input_names)
+    if other_scene and _scene(chosen) in MVSEC_SCENES:
+        raise CalibrationError(
+            f"{chosen} is for another MVSEC scene than {input_names[0]}. "
+            "Put that scene's _calib.zip beside it, or choose one with --calibration."
+        )
     return chosen

@@ -3,10 +3,12 @@
 import re
 from pathlib import Path
 
+from mvsec_bridge.geometry.calibration_files import MVSEC_SCENES
+
 _SUFFIX = re.compile(r"(\.(bag|active|mcap|db3|zstd|hdf5|h5|tgz|tar|gz|zip))+$", re.IGNORECASE)
 # Google Drive, which hosts MVSEC, numbers each large file of a folder that is downloaded whole.
 _PART = re.compile(r"_(data|gt)(-\d{3})?$", re.IGNORECASE)
-_MVSEC = re.compile(r"(indoor_flying|outdoor_day|outdoor_night|motorcycle)", re.IGNORECASE)
+_MVSEC = re.compile("|".join(MVSEC_SCENES), re.IGNORECASE)
 _TUM = re.compile(r"rgbd_dataset_(freiburg\d_([a-z]+|\d+))", re.IGNORECASE)
 
 
@@ -23,7 +25,7 @@ def names_from_path(path: Path) -> tuple[str, str, str]:
     # A name that is not valid UTF-8 cannot go into Parquet as it is.
     name = split_name(path)[0].encode(errors="replace").decode()
     if found := _MVSEC.match(name):
-        return found[1].lower(), name, "mvsec"
+        return found[0].lower(), name, "mvsec"
     if found := _TUM.match(name):
         return found[1], name[found.start(1) :], "tum"
     return name.rstrip("0123456789_-") or name, name, ""
