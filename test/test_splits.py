@@ -121,3 +121,9 @@ def test_a_sequence_that_is_stored_twice_must_be_chosen(tmp_path):
     with pytest.raises(BridgeError, match=r"Episodes 0, 1 .* episodes="):
         open_dataset(tmp_path).split("ev_flownet/train")
     assert len(open_dataset(tmp_path, episodes=[1]).split("ev_flownet/train")) == 5
+
+
+def test_the_start_of_a_sequence_does_not_pass_for_all_of_it(tmp_path):
+    add(tmp_path, "outdoor_day2", IMAGE, range(5), end="0.25")
+    with pytest.raises(BridgeError, match=r"needs all of outdoor_day2.*--end"):
+        open_dataset(tmp_path).split("ev_flownet/train")

@@ -25,6 +25,7 @@ _REMEDIES = {
     _DEPTH: "--anchor depth, its ground truth and MVSEC's calibration, and without --no-rectify",
     _IMAGE: "--anchor image",
 }
+_CONVERT_ALL = "Convert the whole recording, without --start, --end or --require."
 
 _ZHU = "Zhu, Chen and Daniilidis, Realtime Time Synchronized Event-based Stereo, ECCV 2018"
 _TULYAKOV = (
@@ -75,6 +76,9 @@ def split_frames(name: str, episodes: Sequence[Episode]) -> list[tuple[Episode, 
     found = []
     for trajectory, wanted in split.frames.items():
         anchored = _anchored(name, trajectory, episodes)
+        # Where all frames are wanted, no missing index shows that the last ones were cut off.
+        if wanted is None and any(e.manifest.plan["settings"]["end"] for e in anchored):
+            raise DatasetError(f"The split {name} needs all of {trajectory}. {_CONVERT_ALL}")
         stored = np.concatenate([episode.source_indices for episode in anchored])
         indices = np.arange(stored.max(initial=0) + 1) if wanted is None else np.array(wanted)
         _check_each_once(name, anchored, indices, stored[np.isin(stored, indices)])
@@ -106,8 +110,7 @@ def _check_each_once(name: str, episodes: list[Episode], wanted: Array, stored: 
     if len(missing := np.setdiff1d(wanted, stored)):
         raise DatasetError(
             f"The split {name} needs {len(wanted):,} frames of {trajectory}, but {len(missing):,} "
-            f"are missing, from source_idx {missing[0]} on. "
-            "Convert the whole recording, without --start, --end or --require."
+            f"are missing, from source_idx {missing[0]} on. {_CONVERT_ALL}"
         )
     if len(stored) > len(wanted):
         raise DatasetError(
