@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from mvsec_bridge.sources.topics import describe, is_tum_rig, mapping_problem
 from mvsec_bridge.streams import STREAMS
 from mvsec_bridge.sync.association import pair_stamps
 from mvsec_bridge.wire.batches import BatchDecoder, MessageFields
+from mvsec_bridge.wire.faults import WireError
+from mvsec_bridge.wire.fields import Reader
 from mvsec_bridge.wire.types import COMPRESSED_IMAGE, EVENT_PACKET, kind_of, layout_of
 
 log = logging.getLogger(__name__)
@@ -139,12 +142,9 @@ class BagSource:
         stamps_ns: dict[BagTopic, list[int]] = {image: [], depth: []}
         for run in self._bags.runs(stamps_ns):
             for _, topic, data in run:
-                # The stamp follows ROS 1's sequence number, or CDR's prefix: four bytes in each.
                 if type(data) is not Gap:
-                    seconds, nanoseconds = (
-                        int.from_bytes(data[i : i + 4], "little") for i in (4, 8)
-                    )
-                    stamps_ns[topic].append(seconds * 1_000_000_000 + nanoseconds)
+                    with suppress(WireError):  # ``read`` counts and names it.
+                        stamps_ns[topic].append(Reader(data, topic.ros1).header()[0])
         offsets_ns = self._settings.time_offsets_ns
         offset_ns = offsets_ns.get("depth_left", 0) - offsets_ns.get("image_left", 0)
         return pair_stamps(stamps_ns[image], stamps_ns[depth], offset_ns=offset_ns)
