@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from mvsec_bridge.bags.files import has_metadata, is_bag, is_storage_name
+from mvsec_bridge.bags import has_metadata, is_bag, is_storage_name
 from mvsec_bridge.episodes.layout import episode_ids
 from mvsec_bridge.episodes.reader import is_dataset
 from mvsec_bridge.errors import InputError
