@@ -73,17 +73,6 @@ def test_a_chain_that_reaches_no_world_gives_no_poses():
     assert tree.take_poses("elsewhere", final=True) is None
 
 
-def test_fixed_transforms_cross_branches_but_no_moving_link():
-    tree = TfTree(250 * MS)
-    for message in link("base", "lidar", [0], MOUNT) + link("base", "optical", [0], OPTICAL):
-        tree.add(message, static=True)
-    for message in link("world", "base", [0, 10], body):
-        tree.add(message, static=False)
-    np.testing.assert_allclose(OPTICAL @ tree.fixed("/optical", "lidar"), MOUNT, atol=1e-12)
-    assert tree.fixed("world", "lidar") is None
-    assert tree.fixed("optical", "elsewhere") is None
-
-
 def test_memory_is_bounded_while_nothing_is_taken():
     tree, sizes = TfTree(250 * MS), []
     for message in link("world", "base", range(0, 60_000, 100), body):

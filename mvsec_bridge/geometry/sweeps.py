@@ -41,9 +41,6 @@ class Scan:
         self.knots_ns = cloud.stamp_ns + np.rint(self._knots_s * 1e9).astype(np.int64)
         self._last: tuple[bytes, Sweep] | None = None
 
-    def __len__(self) -> int:
-        return len(self._sectors)
-
     def deskewed(self, T_knots: Array) -> Sweep:
         """Move each point by the transform of its time. One next to a NaN knot is left out."""
         key, last = T_knots.tobytes(), self._last

@@ -71,14 +71,6 @@ class TfTree:
         if link.parent == parent and not link.static:  # A frame keeps its first parent.
             link.add(poses)
 
-    def fixed(self, target_frame: str, source_frame: str) -> Array | None:
-        """Return the transform from source to target, if links that never changed join them."""
-        from_target = self._fixed_ancestors(target_frame)
-        for frame, T_frame_source in self._fixed_ancestors(source_frame).items():
-            if frame in from_target:
-                return np.linalg.inv(from_target[frame]) @ T_frame_source
-        return None
-
     def take_poses(self, optical_frame: str, final: bool = False) -> Poses | None:
         """Return the poses that are new since the last call. ``final`` waits for no more.
 
@@ -142,15 +134,6 @@ class TfTree:
             if frame == self._world:
                 break
         return list(chain.values())
-
-    def _fixed_ancestors(self, frame: str) -> dict[str, Array]:
-        T = np.eye(4)
-        ancestors = {frame.lstrip("/"): T}
-        for link in self._chain(frame):
-            if link.changed_ns is not None:
-                break
-            T = ancestors[link.parent] = _matrix(link) @ T
-        return ancestors
 
 
 def _matrix(link: _Link) -> Array:
