@@ -163,8 +163,8 @@ class ClockRun:
                     check_cloud(sample)
             elif isinstance(sample, Image) and stream in rules.partners:
                 self._check_size(stream, sample.pixels.shape[1], sample.pixels.shape[0])
-            elif isinstance(sample, Events) and sample.width and sample.height:
-                plan.views[STREAMS[stream].sensor].check_size(sample.width, sample.height, stream)
+            elif isinstance(sample, Events):
+                plan.views[STREAMS[stream].sensor].check_events(sample, stream)
         except MessageError as error:
             self._notices.once((stream, "unusable"), str(error))
             return False

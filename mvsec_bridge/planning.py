@@ -16,7 +16,7 @@ from mvsec_bridge.geometry.calibration_files import (
 )
 from mvsec_bridge.geometry.view import View, make_views
 from mvsec_bridge.plan import Plan
-from mvsec_bridge.samples import Array, CameraInfo
+from mvsec_bridge.samples import CameraInfo
 from mvsec_bridge.settings import Settings
 from mvsec_bridge.sources.base import Description
 from mvsec_bridge.sources.names import truth_beside
@@ -136,7 +136,7 @@ class _Planner:
             pairs = {image + image_ns: depth + depth_ns for image, depth in pairs.items()}
         T_pose_cam = np.eye(4)
         if settings.T_cam_body and pose_stream in ("pose", "odometry"):
-            T_pose_cam = _rigid_inverse(settings.T_cam_body)
+            T_pose_cam = np.linalg.inv(np.reshape(settings.T_cam_body, (4, 4)))
         return Plan(
             settings=settings,
             calibration=calibration,
@@ -307,11 +307,3 @@ def _imu_offsets_ns(calibration: Calibration | None) -> dict[str, int]:
         for stream in _IMUS_BY_CAMERA.get(name, ())
         if camera.timeshift_cam_imu_ns
     }
-
-
-def _rigid_inverse(numbers: Sequence[float]) -> Array:
-    matrix = np.reshape(numbers, (4, 4)).astype(np.float64)
-    rotation = matrix[:3, :3]
-    if not np.allclose(rotation @ rotation.T, np.eye(3), atol=1e-2) or np.linalg.det(rotation) < 0:
-        raise SettingsError("T_cam_body does not hold a rotation. Check its 16 row-major numbers.")
-    return np.linalg.inv(matrix)

@@ -100,6 +100,11 @@ def _transform(value: object) -> tuple[float, ...]:
     numbers = tuple(float(word) for word in _words(value))
     if len(numbers) != 16 or numbers[12:] != (0, 0, 0, 1) or not all(map(math.isfinite, numbers)):
         raise ValueError("give the 16 numbers of a row-major 4×4 matrix that ends in 0 0 0 1")
+    x, y, z = (numbers[start : start + 3] for start in (0, 4, 8))
+    cross = [x[i - 2] * y[i - 1] - x[i - 1] * y[i - 2] for i in range(3)]
+    errors = (math.hypot(*x) - 1, math.hypot(*y) - 1, math.hypot(*z) - 1, math.dist(cross, z))
+    if max(map(abs, errors)) > 0.01:
+        raise ValueError("its upper left 3×3 is no rotation. Check the 16 row-major numbers")
     return numbers
 
 

@@ -218,3 +218,15 @@ def test_a_cut_bag_is_converted_as_far_as_it_goes_and_exits_non_zero(tmp_path):
     np.testing.assert_array_equal(t_ns, simulation.truth.events("left").t_ns[: len(t_ns)])
     assert "cut.bag" in error_line(cli(*arguments))
     assert len(manifests(tmp_path / "out")) == 1
+
+
+def test_events_without_a_stated_size_refuse_a_smaller_calibration(tmp_path):
+    (tmp_path / "in").mkdir()
+    lines = (f"{index / 1000} {index % 346} {index % 260} 1\n" for index in range(1000))
+    (tmp_path / "in" / "events.txt").write_text("".join(lines))
+    small = tmp_path / "small.yaml"
+    small.write_text(simulated().camchain.read_text().replace("346, 260", "240, 180"))
+    line = error_line(
+        cli("convert", tmp_path / "in", "-o", tmp_path / "out", "--calibration", small)
+    )
+    assert "346×260" in line and "240×180" in line

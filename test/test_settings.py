@@ -48,6 +48,7 @@ def test_flags_lie_over_the_config_whose_paths_are_its_own(tmp_path):
         ("slop: nan", "number of seconds"),
         ("calibration: {a: b}", "for calibration"),
         ("start: 5\nend: 2", "not after start"),
+        ("T_cam_body: [1,0,0,0, 0,1,0,0, 0,0,-1,0, 0,0,0,1]", "no rotation"),
         ("- slop", "holds no settings"),
         ("topics:\n\tlidar: /points", "line 2"),
         ("a: " + "[" * 100 + "]" * 100, "32 levels"),

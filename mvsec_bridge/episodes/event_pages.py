@@ -18,8 +18,8 @@ from mvsec_bridge.samples import Array, Events
 
 # Time steps share a width within a block, so one long pause widens only this many.
 _BLOCK = 4096
-# Above this many events a second, a recorder saves time rather than space.
-_HURRIED_RATE = 4_000_000
+# Above this many events a second, packing them is most of the work.
+_HIGH_RATE = 4_000_000
 
 Parts = Sequence[Bytes]
 """A page in parts that differ in their statistics."""
@@ -49,10 +49,17 @@ _COLUMNS = list(map(Column.of, EVENTS, _ENCODINGS))
 _NONE = _Codec(pages.UNCOMPRESSED, b"".join)
 _LZ4 = _Codec(pages.LZ4_RAW, lambda parts: pa.compress(b"".join(parts), "lz4_raw", asbytes=True))
 _FAST = _zstd(1)
+# Found by a search on DAVIS346 events. Steps and high bytes have few values, so long matches pay.
+_GREEDY = {"strategy": zstandard.STRATEGY_GREEDY, "search_log": 4}
+_STEPS = _zstd(5, min_match=7, hash_log=16, **_GREEDY)
+_PIXELS = _zstd(5, min_match=6, hash_log=8, **_GREEDY)
 
-# One codec for each column.
-_HURRIED = (_NONE, _NONE, _LZ4, _LZ4, _NONE)
-_USUAL = (_NONE, _zstd(3), _FAST, _FAST, _FAST)
+# A codec for each column, by haste: a high rate and a live rig each trade some space for time.
+_CODECS = (
+    (_NONE, _STEPS, _PIXELS, _PIXELS, _FAST),
+    (_NONE, _zstd(3), _FAST, _FAST, _FAST),
+    (_NONE, _NONE, _LZ4, _LZ4, _NONE),
+)
 
 
 def _delta_header(count: int, first: int) -> bytes:
@@ -96,7 +103,7 @@ def event_chunks(events: Events, episode_id: int, live: bool) -> Iterator[Chunk]
         [np.packbits(events.p, bitorder="little").data],
     )
     spans = ((episode_id, episode_id), (first_ns, last_ns), None, None, None)
-    codecs = _HURRIED if live and rows * 10**9 > _HURRIED_RATE * (last_ns - first_ns) else _USUAL
+    codecs = _CODECS[live + (rows * 10**9 > _HIGH_RATE * (last_ns - first_ns))]
     for column, codec, parts, span in zip(_COLUMNS, codecs, contents, spans, strict=True):
         page = Page(rows, sum(map(len, parts)), codec.compress(parts))
         yield Chunk(column, codec.code, [page], span)

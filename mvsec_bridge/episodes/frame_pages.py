@@ -6,8 +6,10 @@ from functools import lru_cache, partial
 from typing import Any
 
 import cv2
+import lz4.block
 import numpy as np
 import pyarrow as pa
+import zstandard
 
 from mvsec_bridge.episodes import pages
 from mvsec_bridge.episodes.arrays import dtype_of
@@ -21,6 +23,11 @@ _WITH_STATISTICS = ("episode_id", "frame_idx", "stamp_ns")
 _STRUCT_CODES = {"int32": "i", "int64": "q", "float": "f"}
 # Definition levels of a list: it is empty, or here is an element that is not null.
 _EMPTY, _ELEMENT = 1, 3
+_COMPRESSORS: dict[int, Callable[..., bytes]] = {
+    pages.ZSTD: zstandard.compress,
+    # The low bytes of depth are noise, which this passes over quickly.
+    pages.LZ4_RAW: partial(lz4.block.compress, mode="fast", acceleration=8, store_size=False),
+}
 
 
 def _runs(*runs: tuple[int, int]) -> bytes:
@@ -91,8 +98,7 @@ def _maps(
         page.data[: len(levels)] = levels
         if cell.size:
             write(cell, page[len(levels) :])
-        body = pa.compress(page, "zstd" if codec == pages.ZSTD else "lz4_raw", asbytes=True)
-        compressed.append(Page(count, len(page), body))
+        compressed.append(Page(count, len(page), _COMPRESSORS[codec](page)))
     return Chunk(column, codec, compressed)
 
 

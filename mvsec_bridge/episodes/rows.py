@@ -23,7 +23,8 @@ _NO_PIXELS = np.empty(0, np.uint16)
 
 def encode_jpeg(pixels: Array, quality: int) -> bytes:
     """Encode three channels even for a grey picture, as trainers expect."""
-    bgr = cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR if pixels.ndim == 2 else cv2.COLOR_RGB2BGR)
+    conversion = cv2.COLOR_GRAY2BGR if pixels.ndim == 2 else cv2.COLOR_RGB2BGR
+    bgr = cv2.cvtColor(pixels, conversion, np.empty((*pixels.shape[:2], 3), np.uint8))
     return cv2.imencode(".jpg", bgr, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
 
 

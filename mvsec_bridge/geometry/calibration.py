@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,7 @@ class Calibration:
     T_left_lidar: Array | None = None
     origin: str = ""
 
-    @property
+    @cached_property
     def baseline_m(self) -> float:
         """The distance between the left and the right camera, or NaN if it is unknown."""
         left, right = self.cameras.get("left"), self.cameras.get("right")

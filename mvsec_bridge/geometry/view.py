@@ -9,10 +9,11 @@ import numpy as np
 from mvsec_bridge.errors import CalibrationError
 from mvsec_bridge.geometry.calibration import Calibration, Camera
 from mvsec_bridge.geometry.lens import Lens, pixel_grid, turn_rays
-from mvsec_bridge.samples import Array, CameraInfo
+from mvsec_bridge.samples import Array, CameraInfo, Events
 from mvsec_bridge.streams import CAMERAS
 
 _OUTSIDE_PX = -8
+_STRAY_EVENTS = 10
 
 
 class View:
@@ -54,11 +55,23 @@ class View:
                 f"{camera.width}×{camera.height}. Give this camera's own with --calibration."
             )
 
+    def check_events(self, events: Events, what: str) -> None:
+        """Where a file states no size, many events off the sensor tell. A few may be damage."""
+        if events.width and events.height:
+            self.check_size(events.width, events.height, what)
+        elif camera := self.camera:
+            outside = np.count_nonzero((events.x >= camera.width) | (events.y >= camera.height))
+            if outside > max(_STRAY_EVENTS, len(events) // 100):
+                width, height = int(events.x.max()) + 1, int(events.y.max()) + 1
+                self.check_size(width, height, f"The extent of {what}")
+
     def image(self, pixels: Array) -> Array:
         """Resample a raw image bilinearly. What the raw camera did not see is black."""
         if not self._moves_pixels:
             return pixels
-        return cv2.remap(self._checked(pixels), *self._raw_maps[:2], cv2.INTER_LINEAR)
+        # To allocate the result itself, OpenCV would wait for the GIL.
+        moved = np.empty(self._checked(pixels).shape, pixels.dtype)
+        return cv2.remap(pixels, *self._raw_maps[:2], cv2.INTER_LINEAR, moved)
 
     def labels(self, pixels: Array) -> Array:
         """Resample raw labels without blending them. What the raw camera did not see is 0."""

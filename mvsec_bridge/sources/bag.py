@@ -24,7 +24,7 @@ from mvsec_bridge.wire.types import COMPRESSED_IMAGE, EVENT_PACKET, kind_of, lay
 log = logging.getLogger(__name__)
 
 _BATCH_NS = 250_000_000
-_BATCH_BYTES = 4 * 2**20
+_BATCH_BYTES = 8 * 2**20
 # What a message adds to a batch, as (for each of its bytes, for itself). Packed events grow when
 # decoded, and a small picture may unpack to a huge image.
 _WEIGHT = (1, 1024)

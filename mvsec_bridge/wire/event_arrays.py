@@ -18,7 +18,7 @@ from mvsec_bridge.wire.fields import NS_PER_S, Data, Reader, Writer, stamp_codes
 from mvsec_bridge.wire.pictures import check_image_size
 
 # Records are read once for each column, so they go through in pieces that stay in cache.
-PIECE_EVENTS = 16_384
+PIECE_EVENTS = 32_768
 
 _CDR_LEAD_BYTES = 3
 _CDR_FIRST_Y = slice(5, 7)

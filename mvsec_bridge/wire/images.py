@@ -157,9 +157,8 @@ def as_kind(pixels: Array, kind: Kind, encoding: str) -> Array:
         if number == "f":
             with np.errstate(all="ignore"):
                 depth_m = pixels.astype(np.float32, copy=False)
-                unknown = (depth_m <= 0) | (depth_m == np.inf)
-            if unknown.any():
-                np.putmask(depth_m, unknown, np.nan)
+            if np.fmin.reduce(depth_m, None) <= 0 or np.fmax.reduce(depth_m, None) == np.inf:
+                np.putmask(depth_m, (depth_m <= 0) | (depth_m == np.inf), np.nan)
             return depth_m
     if kind == "seg" and pixels.ndim == 2 and number != "f":
         labels = pixels.astype(np.uint16, copy=False)
