@@ -3,6 +3,7 @@
 import hashlib
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -78,4 +79,9 @@ def recording(work: Path, **options: Any) -> Any:
     if not saved.exists():
         saved.write_bytes(pickle.dumps(simulate(folder, **options)))
         os.sync()  # Otherwise the first timed run waits for these writes.
-    return pickle.loads(saved.read_bytes())
+    simulation = pickle.loads(saved.read_bytes())
+    # Whichever side runs first must not be the one that fills the page cache.
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as source, open(os.devnull, "wb") as nowhere:
+            shutil.copyfileobj(source, nowhere, 2**22)
+    return simulation

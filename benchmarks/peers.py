@@ -8,10 +8,11 @@ import cv2
 import numpy as np
 import pyarrow.parquet as pq
 
+from benchmarks.limit import limit_s
 from benchmarks.measure import CLI, Measure, Table, fresh, measure, recording
 
 SCRIPT = Path(__file__).with_name("peer_script.py")
-RUNS = 3
+RUNS = 5
 WORKLOADS = [
     ("indoor, 20 s, 0.2 M/s", "eventcv", {"seconds": 20, "without": "visensor,blended"}),
     (
@@ -42,6 +43,7 @@ def run(work: Path) -> Table:
                 theirs.append(measure([*script, *simulation.inputs]))
             if not attempt:
                 check_same_content(dataset, scripted)
+                least_s = limit_s(simulation.inputs, [dataset], work / "scratch")
             shutil.rmtree(work / "outputs")
         our, their = (
             sorted(runs, key=lambda m: m.wall_s)[len(runs) // 2] for runs in (ours, theirs)
@@ -51,21 +53,22 @@ def run(work: Path) -> Table:
                 name,
                 f"{reader}: {their.wall_s:.1f} s, {their.peak_mb:,.0f} MB",
                 f"{our.wall_s:.2f} s, {max(m.peak_mb for m in ours):,.0f} MB",
-                f"{our.cpu_s:.2f} s",
                 f"{their.wall_s / our.wall_s:.1f}x",
+                f"{our.cpu_s / least_s:.1f}x",
             ]
         )
     return Table(
         "Beside a script",
-        ["Workload, events a camera", "The script", "`convert`", "Its CPU time", "Faster by"],
+        ["Workload, events a camera", "The script", "`convert`", "Faster by", "Distance"],
         rows,
         f"""
 Whole processes on ROS 1 bags, taking turns; the median of {RUNS} runs (one for the rosbags script).
-Indoor and driving hold stereo images, IMUs, poses, lidar, and raw and rectified depth; highway holds
-only events. [The script](../benchmarks/peer_script.py) reads events and IMU with eventcv or rosbags,
-and uses the fastest Parquet encodings that pyarrow offers. The benchmark fails unless both sides
-write the same events, IMU, poses, depth and images. Only `convert` also estimates gravity, takes
-checksums and waits for the disk.
+Indoor and driving hold stereo images, IMUs, poses, lidar, and raw and rectified depth; highway
+holds only events. [The script](../benchmarks/peer_script.py) reads only the topics that it needs,
+events and IMU with eventcv or rosbags, and uses pyarrow's fastest encodings for them. The benchmark
+fails unless both sides write the same events, IMU, poses, depth and images. Only `convert` also
+estimates gravity, takes checksums and waits for the disk. The distance is its CPU time over
+[the limit](#every-interface).
 """,
     )
 

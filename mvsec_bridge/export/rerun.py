@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from mvsec_bridge.episodes.reader import Episode
-from mvsec_bridge.errors import DatasetError, MissingExtraError
+from mvsec_bridge.errors import DatasetError, MessageError, MissingExtraError
 from mvsec_bridge.export.frames import Progress, pictures
 from mvsec_bridge.geometry.clouds import points_m
 from mvsec_bridge.samples import Array, Events
@@ -118,7 +118,11 @@ class _Recording:
             place = f"{_RIG}/lidar"
             self._fix(place, self._T_rig_left @ episode.calibration.T_left_lidar)
         for cloud in episode.iter_clouds():
-            points = points_m(cloud)
+            try:
+                points = points_m(cloud)
+            except MessageError as error:
+                log.warning("The sweeps of episode %d are left out. %s", episode.id, error)
+                return
             self._add(place, cloud.stamp_ns, rr.Points3D(points), points.nbytes)
 
     def add_events(self, progress: Progress) -> None:

@@ -11,7 +11,7 @@ from mvsec_bridge.samples import Batch
 
 @dataclass(frozen=True)
 class TopicInfo:
-    """One topic, table or index file. ``count`` and the times are None where no index holds them."""
+    """One topic, table or index file. Without an index, ``count`` and the times are None."""
 
     name: str
     type: str
