@@ -222,7 +222,7 @@ def test_a_cut_bag_is_converted_as_far_as_it_goes_and_exits_non_zero(tmp_path):
 
 def test_events_without_a_stated_size_refuse_a_smaller_calibration(tmp_path):
     (tmp_path / "in").mkdir()
-    lines = (f"{index / 1000} {index % 346} {index % 260} 1\n" for index in range(1000))
+    lines = (f"{index / 1e6:.6f} {index % 346} {index % 260} 1\n" for index in range(1000))
     (tmp_path / "in" / "events.txt").write_text("".join(lines))
     small = tmp_path / "small.yaml"
     small.write_text(simulated().camchain.read_text().replace("346, 260", "240, 180"))

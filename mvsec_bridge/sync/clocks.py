@@ -67,6 +67,6 @@ def offset_warning(stream: str, offset_ns: float, time_offsets_ns: Mapping[str, 
     return (
         f"The stamps of {stream} are about {abs(offset_ns) / 1e9:.2f} s "
         f"{'ahead of' if offset_ns > 0 else 'behind'} the other streams. "
-        f"If it is on another clock, set time_offsets to {stream}={mend_s:.3f}. "
-        "If its stamps are right and it only arrives late, raise max_lag instead."
+        "If it only arrives late, raise max_lag. "
+        f"If it is on another clock, set time_offsets to {stream}={mend_s:.3f}."
     )
