@@ -40,7 +40,7 @@ def record(dataset, monkeypatch, types, messages, missing=()):
     taken.drain()
     description = describe("live", [TopicInfo(*topic) for topic in types.items()], Settings())
     writer = DatasetWriter(dataset, {}, live=True)
-    recording = session.Session(description, Settings(), taken, (), [writer.open])
+    recording = session.Session(description, Settings(), taken, (), [writer.open], None)
     while taken.backlog:
         recording.feed_batch()
     recording.pipeline.close()

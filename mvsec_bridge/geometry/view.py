@@ -1,6 +1,6 @@
 """The camera that rows describe: the rectified one, or the raw one as it is."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import cv2
@@ -46,6 +46,11 @@ class View:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return View, (self.camera, self.rectified)
+
+    def prepare(self) -> None:
+        """Build the maps now, rather than on first use."""
+        if self._moves_pixels:
+            _ = self._raw_maps, self._event_tables
 
     def check_size(self, width: int, height: int, what: str) -> None:
         camera = self.camera
@@ -176,6 +181,8 @@ class View:
         return np.ascontiguousarray(self.event_map.reshape(-1, 2).T)
 
 
+@lru_cache(1)
 def make_views(calibration: Calibration | None, rectify: bool) -> dict[str, View]:
+    """The last result is kept with its maps, for a node that prepares them before it plans."""
     cameras = calibration.cameras if calibration else {}
     return {name: View(cameras.get(name), rectify) for name in CAMERAS}

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import Counter, deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from operator import itemgetter
 from typing import Any
@@ -135,11 +135,13 @@ class Intake:
         self._builds[package].result()
         return True
 
-    def drain(self) -> int:
+    def drain(self, but: Collection[str] = ()) -> int:
         """Move new messages to the backlog, in order of arrival, and return how many."""
         entries: list[Entry] = []
         now_ns = time.time_ns()
         for tap in self.taps.values():
+            if tap.topic in but:
+                continue
             received, dropped = tap.received, 0
             for data, info in tap.inbox.drain():
                 tap.received += 1

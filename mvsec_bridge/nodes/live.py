@@ -13,6 +13,7 @@ from rclpy.executors import SingleThreadedExecutor
 from mvsec_bridge.bags import open_bags
 from mvsec_bridge.episodes.writer import DatasetWriter
 from mvsec_bridge.errors import InputError, SettingsError
+from mvsec_bridge.geometry.view import make_views
 from mvsec_bridge.nodes.brake import Brake
 from mvsec_bridge.nodes.graph import Graph, Offer
 from mvsec_bridge.nodes.health import Health
@@ -29,7 +30,8 @@ from mvsec_bridge.sources.topics import describe, mapping_problem
 from mvsec_bridge.streams import STREAMS
 
 # Larger batches cost less, so the loop is quick only while somebody waits for an output.
-_PERIOD_S, _QUICK_PERIOD_S = 0.04, 0.01
+_PERIOD_S, _QUICK_PERIOD_S = 0.04, 0.015
+_UNHURRIED_PERIOD_S = 0.1
 _CHORES_S = 0.035
 _DISCOVERY_S = 0.6
 _PLANNING_S = 2.0
@@ -54,6 +56,10 @@ class Live:
         self._session: Session | None = None
         self._offers: dict[str, Offer] = dict(self._playback.offers) if self._playback else {}
         self._description = self._describe()
+        self._calibration = choose_calibration(self._description, settings, bags)
+        # Making the maps would hold up the first frames.
+        for view in make_views(self._calibration, settings.rectify).values():
+            view.prepare()
         self._check()
         self._outputs = Outputs(node)
         self._graph = Graph(node, settings.topics.values())
@@ -66,10 +72,10 @@ class Live:
         self._is_ready = self._is_subscribed = self._has_played = False
         self._first_at: float | None = None
         self._flush_at: float | None = None
+        self._drain_all_at = 0.0
 
     def _check(self) -> None:
         """Fail now for what would otherwise fail after the rig has started."""
-        choose_calibration(self._description, self._settings, self._bags)
         if self._settings.sync == "message_filters":
             import_module("mvsec_bridge.nodes.stock_sync")
         if self._bags:
@@ -100,6 +106,8 @@ class Live:
                 period_s = _QUICK_PERIOD_S if self._outputs.wanted else _PERIOD_S
                 self._process(until=began + _PERIOD_S)
                 self._report()
+                if not self._intake.backlog:
+                    self._outputs.give_way(_PERIOD_S)
                 if not (self._session and self._intake.backlog and self._has_room()):
                     time.sleep(max(0.0, began + period_s - time.monotonic()))
             self._end_session(stop)
@@ -152,7 +160,12 @@ class Live:
 
     def _receive(self) -> None:
         now = time.monotonic()
-        if self._intake.drain():
+        later: set[str] = set()
+        if self._session and now < self._drain_all_at:
+            later = self._session.unhurried_topics()
+        else:
+            self._drain_all_at = now + _UNHURRIED_PERIOD_S
+        if self._intake.drain(but=later):
             self._flush_at = now + self._settings.max_lag_ns / 1e9
         if self._session is None and self._intake.backlog:
             if self._first_at is None and self._has_data():
@@ -180,7 +193,9 @@ class Live:
         description = self._description
         if not self._playback and self._settings.anchor == "auto":
             description = without_unused_images(description, self._heard())
-        self._session = Session(description, self._settings, self._intake, self._bags, sinks)
+        self._session = Session(
+            description, self._settings, self._intake, self._bags, sinks, self._calibration
+        )
 
     def _process(self, until: float) -> None:
         session, backlog = self._session, self._intake.backlog

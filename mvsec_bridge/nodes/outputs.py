@@ -159,6 +159,11 @@ class Outputs:
             log.warning("Publishing falls behind. Subscribe to fewer outputs to get every frame.")
         self.skipped += 1
 
+    def give_way(self, most_s: float) -> None:
+        """Wait for the queued frames. Beside a busy thread, each array operation awaits the GIL."""
+        with self._queue.all_tasks_done:
+            self._queue.all_tasks_done.wait_for(lambda: not self._queue.unfinished_tasks, most_s)
+
     def close(self, patience_s: float) -> None:
         """Give the waiting frames this long to reach their subscribers."""
         deadline = time.monotonic() + patience_s
@@ -191,6 +196,7 @@ class Outputs:
                         problems.add(topic)
                         log.warning("Cannot publish %s. %s", topic, error)
             self.published += 1
+            self._queue.task_done()
 
 
 class _Run(QuietSink):

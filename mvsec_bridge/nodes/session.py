@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from mvsec_bridge.geometry.calibration import Calibration
 from mvsec_bridge.nodes.intake import MESSAGE_OVERHEAD_BYTES, Intake, Tap
 from mvsec_bridge.pipeline import Pipeline
 from mvsec_bridge.planning import make_plan
@@ -27,6 +28,7 @@ class Session:
         intake: Intake,
         inputs: Sequence[Path],
         open_sinks: Sequence[OpenSink],
+        calibration: Calibration | None,
     ) -> None:
         make_synchroniser = None
         if settings.sync == "message_filters":
@@ -34,7 +36,7 @@ class Session:
 
             make_synchroniser = StockSynchroniser
         camera_infos = first_camera_infos(description, intake)
-        self.plan = make_plan(description, settings, camera_infos, inputs, live=True)
+        self.plan = make_plan(description, settings, camera_infos, inputs, True, calibration)
         self.pipeline = Pipeline(self.plan, open_sinks, True, make_synchroniser)
         self._intake = intake
         self._decoder = BatchDecoder()
@@ -44,6 +46,16 @@ class Session:
     def topics(self) -> dict[str, str]:
         """The topic of each stream that is read."""
         return {s: topic for s, topic in self.plan.topics.items() if s in self.plan.streams}
+
+    def unhurried_topics(self) -> set[str]:
+        """Return the topics that are only stored, so that no frame waits for them."""
+        plan = self.plan
+        awaited = {plan.anchor_stream, plan.pose_stream, plan.tf_body_stream}
+        awaited |= set(plan.depth_streams.values())
+        if plan.projects_sweeps or plan.pose_stream == "lidar_odometry":
+            awaited.add("lidar")
+        awaited |= {s for s in plan.topics if STREAMS[s].kind in ("events", "image", "seg", "tf")}
+        return set(plan.topics.values()) - {plan.topics.get(stream or "") for stream in awaited}
 
     def admit(self, description: Description) -> None:
         """Take in the topics that have appeared since the plan was made."""
