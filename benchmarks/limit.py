@@ -55,7 +55,7 @@ def _pieces(path: Path) -> Iterator[Any]:
     elif path.name.startswith("events") and path.suffix == ".txt":
         yield from pyarrow.csv.open_csv(
             path,
-            pyarrow.csv.ReadOptions(False, _BLOCK_BYTES, skip_rows=5, column_names=list("txyp")),
+            pyarrow.csv.ReadOptions(use_threads=False, skip_rows=5, column_names=list("txyp")),
             pyarrow.csv.ParseOptions(delimiter=" "),
         )
     elif path.suffix == ".hdf5":

@@ -165,6 +165,7 @@ def bad_images():
         "8×6 picture is cut short": jpeg[:-20],
         "is cut short": png[:-20],
         "picture is cut short.": resized(png, b"IDAT", -4, struct.pack(">I", 2**31 - 1)),
+        "6 picture is cut short": png.replace(b"IDAT", b"IEND"),
         "inside its header": png[:18],
         "cannot be decoded": resized(png, b"IDAT", 4, b"rubbish"),
         "neither PNG nor JPEG": picture(RGB, "bmp"),

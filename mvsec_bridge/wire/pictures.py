@@ -49,11 +49,13 @@ def decode_picture(data: Data) -> Array:
 
 def _has_whole_chunks(png: Data) -> bool:
     """OpenCV allocates whatever length a chunk claims, before it looks for the bytes."""
-    offset, kind = 8, b""
+    offset, kind, has_rows = 8, b"", False
     while kind != b"IEND" and offset + 12 <= len(png):
         size, kind = struct.unpack_from(">I4s", png, offset)
         offset += size + 12
-    return kind == b"IEND" and offset <= len(png)
+        # OpenCV reads on until the first rows, even past the end marker.
+        has_rows |= kind == b"IDAT"
+    return has_rows and kind == b"IEND" and offset <= len(png)
 
 
 def _inspect(data: Data) -> tuple[int, int, bool]:
