@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -93,7 +93,10 @@ class Episode:
             if low < high:
                 starts = reader.group_starts
                 first, last = starts.searchsorted([low, high - 1], side="right") - 1
-                rows = reader.read(range(first, last + 1), columns)
+                if first == last and columns and len(columns) == 1:
+                    rows = _read_column(reader, first, columns[0])
+                else:
+                    rows = reader.read(range(first, last + 1), columns)
                 parts.append(rows.slice(low - starts[first], high - low))
             start, stop = start - shard.rows, stop - shard.rows
         return _join("frames", parts, columns)
@@ -192,6 +195,12 @@ class Episode:
 def _closed(start_ns: int | None, end_ns: int | None) -> tuple[int, int]:
     """Return the first and the last stamp of a half-open range, where None leaves an end open."""
     return -(2**63) if start_ns is None else start_ns, 2**63 - 1 if end_ns is None else end_ns - 1
+
+
+# Neighbouring frames share a row group, and a frame's parts are read one by one.
+@lru_cache(maxsize=12)
+def _read_column(reader: ShardReader, group: int, name: str) -> pa.Table:
+    return reader.read([group], [name])
 
 
 def _join(table: str, parts: list[pa.Table], columns: Sequence[str] | None) -> pa.Table:
