@@ -59,6 +59,8 @@ with ros_node("user", ()) as node:
     print(__import__("prophesee_event_msgs").__file__)
 """
 
+CONFIG = Path(__file__).parents[1] / "config"
+
 
 @pytest.mark.timeout(900)
 def test_a_package_built_into_a_prefix_is_found_with_nothing_sourced(rig):
@@ -86,7 +88,7 @@ def test_our_profile_is_used_unless_the_user_has_their_own(monkeypatch, tmp_path
     for name in [name for name in os.environ if name.startswith(("FASTDDS", "FASTRTPS"))]:
         monkeypatch.delenv(name)
     (profile,) = environment.profile_environment().values()
-    assert Path(profile).samefile(Path(__file__).parents[1] / "config" / "fastdds.xml")
+    assert Path(profile).read_text() == (CONFIG / Path(profile).name).read_text()
 
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib" / "libfastdds.so.3").touch()
@@ -94,3 +96,8 @@ def test_our_profile_is_used_unless_the_user_has_their_own(monkeypatch, tmp_path
     assert list(environment.profile_environment()) == ["FASTDDS_DEFAULT_PROFILES_FILE"]
     monkeypatch.setenv("FASTRTPS_DEFAULT_PROFILES_FILE", "mine.xml")
     assert environment.profile_environment() == {}
+
+
+def test_the_two_profiles_differ_in_one_name():
+    old, new = ((CONFIG / f"fastdds{n}.xml").read_text().splitlines()[2:] for n in ("", 3))
+    assert [line.replace("heartbeatPeriod", "heartbeat_period") for line in old] == new != old

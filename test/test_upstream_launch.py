@@ -22,7 +22,6 @@ from running import cli
 from simulated import simulated
 
 from mvsec_bridge.nodes import arguments
-from mvsec_bridge.nodes.environment import PROFILE
 
 ROOT = Path(__file__).parents[1]
 LAUNCH_FILES = sorted(path.name for path in ROOT.glob("launch/*.launch.py"))
@@ -199,7 +198,7 @@ def test_a_stereo_launch_records_stand_ins_for_its_drivers(
         assert {key: seen.get(key) for key in expected} == {
             key: values[column] for key, values in expected.items()
         }
-        assert [Path(profile).name for profile in seen["profiles"]] == [PROFILE.name]
+        assert [Path(path).name for path in seen["profiles"]] in (["fastdds.xml"], ["fastdds3.xml"])
         running.wait_for(f"{side} has sent")
     running.interrupt()
     assert [table(rig.dataset, f"events_{side}").num_rows for side in ("left", "right")] == [

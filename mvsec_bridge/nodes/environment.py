@@ -11,7 +11,6 @@ from pathlib import Path
 
 from mvsec_bridge.errors import BridgeError, MissingExtraError
 
-PROFILE = Path(__file__).with_name("fastdds.xml")
 _OWN_PROFILE_VARIABLES = (
     "FASTDDS_DEFAULT_PROFILES_FILE",
     "FASTRTPS_DEFAULT_PROFILES_FILE",
@@ -39,9 +38,10 @@ def profile_environment() -> dict[str, str]:
         map(os.path.exists, _OWN_PROFILE_FILES)
     ):
         return {}
-    # Fast DDS 3 renamed its library and the variable. Setting both variables prints errors.
-    renamed = any(any(prefix.glob("lib/libfastdds.so*")) for prefix in ros_prefixes())
-    return {f"{'FASTDDS' if renamed else 'FASTRTPS'}_DEFAULT_PROFILES_FILE": str(PROFILE)}
+    # Fast DDS 3 renamed its library, the variable and an element, and each refuses the other's.
+    if any(any(prefix.glob("lib/libfastdds.so*")) for prefix in ros_prefixes()):
+        return {"FASTDDS_DEFAULT_PROFILES_FILE": str(Path(__file__).with_name("fastdds3.xml"))}
+    return {"FASTRTPS_DEFAULT_PROFILES_FILE": str(Path(__file__).with_name("fastdds.xml"))}
 
 
 @contextmanager

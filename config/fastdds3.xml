@@ -1,0 +1,1 @@
+../mvsec_bridge/nodes/fastdds3.xml
