@@ -142,6 +142,8 @@ class ClockRun:
             self.flush()
             if is_last:
                 self._warn_of_what_never_met()
+        # It calls back into this run, and that cycle would keep its pictures until a collection.
+        del self._sync
 
     def _add_derived(self, poses: Poses | None) -> None:
         if poses and self._plan.pose_stream:

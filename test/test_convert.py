@@ -1,16 +1,19 @@
 """The main job against simulated truth and real recordings."""
 
+import gc
 import json
 import shutil
 
 import cv2
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from rows import column, manifests, table
 from running import cli, error_line
 from simulated import simulated
 
 import mvsec_bridge
+from mvsec_bridge.samples import Image
 
 
 @pytest.fixture(scope="module", params=["ros1", "sqlite3", "mcap"])
@@ -230,3 +233,19 @@ def test_events_without_a_stated_size_refuse_a_smaller_calibration(tmp_path):
         cli("convert", tmp_path / "in", "-o", tmp_path / "out", "--calibration", small)
     )
     assert "346×260" in line and "240×180" in line
+
+
+def test_closed_shards_leave_no_footer_or_picture_for_the_collector(tmp_path):
+    """A recorder seldom collects, so each would add to its memory."""
+
+    def held():
+        return sum(type(found) in (pq.FileMetaData, Image) for found in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = held()
+        mvsec_bridge.convert(simulated().folder, tmp_path, shard_mb=5)
+        assert held() == before
+    finally:
+        gc.enable()

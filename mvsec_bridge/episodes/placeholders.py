@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from mvsec_bridge.episodes.shard_reader import ShardReader, reading
+from mvsec_bridge.episodes.shard_reader import ShardReader, reading, schema_of
 
 NUM_FRAMES = "num_frames_in_episode"
 GRAVITY = "gravity.list.element"
@@ -22,7 +22,7 @@ UNKNOWN_GRAVITY = (np.nan,) * 3
 def _places(path: Path) -> Iterator[tuple[str, int, int]]:
     """Yield the column, the offset and the row count of each run of placeholders."""
     metadata, file_bytes = ShardReader(path).metadata, path.stat().st_size
-    names = [metadata.schema.column(index).path for index in range(metadata.num_columns)]
+    names = [column.path for column in schema_of(metadata)]
     with reading(path):
         for group in map(metadata.row_group, range(metadata.num_row_groups)):
             for name, row_bytes in _ROW_BYTES.items():

@@ -26,6 +26,11 @@ def reading(path: Path) -> Iterator[None]:
         raise DatasetError(f"The shard {path} is {cause}. Restore it from a copy.") from error
 
 
+def schema_of(metadata: pq.FileMetaData) -> pq.ParquetSchema:
+    """``metadata.schema`` makes a cycle, in which a footer of megabytes waits for the collector."""
+    return pq.ParquetSchema(metadata)
+
+
 class ShardReader:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -38,7 +43,9 @@ class ShardReader:
     def metadata(self) -> pq.FileMetaData:
         with reading(self.path), pa.OSFile(bytes(self.path)) as file:
             metadata = pq.read_metadata(file)
-            if not set(SCHEMAS[self.table].names) <= set(metadata.schema.to_arrow_schema().names):
+            if not set(SCHEMAS[self.table].names) <= set(
+                schema_of(metadata).to_arrow_schema().names
+            ):
                 raise ValueError(f"it lacks columns of {self.table}")
             return metadata
 
@@ -51,7 +58,7 @@ class ShardReader:
     @cached_property
     def spans_ns(self) -> Array:
         """The least and the greatest ``t_ns`` of each row group, as N×2."""
-        index = self.metadata.schema.names.index("t_ns")
+        index = schema_of(self.metadata).names.index("t_ns")
         groups = map(self.metadata.row_group, range(self.metadata.num_row_groups))
         found = (group.column(index).statistics for group in groups)
         with reading(self.path):
