@@ -2,8 +2,10 @@
 
 import json
 
+import duckdb
 import numpy as np
 import pyarrow.parquet as pq
+import pytest
 
 
 def table(dataset, name, episode_id=None):
@@ -37,3 +39,8 @@ def assert_equal_datasets(first, second):
     assert names[0] == names[1]
     for name in {path.parts[0] for path in names[0]}:
         assert_equal_tables(table(first, name), table(second, name))
+
+
+def require_duckdb_for_events():
+    if duckdb.__version__.startswith("1."):
+        pytest.skip("x and y of events need DuckDB 2, which needs Python 3.11")

@@ -7,7 +7,7 @@ import pytest
 from episode_files import events_at, in_ns, write
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from rows import column, manifests, table
+from rows import column, manifests, require_duckdb_for_events, table
 
 import mvsec_bridge
 from mvsec_bridge.episodes.event_reader import EventReader
@@ -54,13 +54,16 @@ def assert_equal_events(found, expected):
 
 
 def assert_readers_agree(path, events, episode_id=0):
+    def check(found):
+        assert_equal_events(Events(*(found[name] for name in NAMES)), events)
+        assert [found[name].dtype for name in NAMES] == ["i8", "u2", "u2", bool]
+        assert (found["episode_id"] == episode_id).all()
+
+    rows = pq.read_table(path)
+    check({name: rows[name].to_numpy() for name in rows.column_names})
+    require_duckdb_for_events()
     with duckdb.connect(config={"threads": 1}) as database:
-        by_duckdb = database.read_parquet(str(path)).fetchnumpy()
-        rows = pq.read_table(path)
-        for found in (by_duckdb, {name: rows[name].to_numpy() for name in rows.column_names}):
-            assert_equal_events(Events(*(found[name] for name in NAMES)), events)
-            assert [found[name].dtype for name in NAMES] == ["i8", "u2", "u2", bool]
-            assert (found["episode_id"] == episode_id).all()
+        check(database.read_parquet(str(path)).fetchnumpy())
         # A filter trusts the statistics, and skips row groups by them.
         for t_ns in events.t_ns[[0, len(events) // 2, -1]].tolist():
             query = "SELECT count(*) FROM read_parquet(?) WHERE t_ns = ? AND episode_id = ?"

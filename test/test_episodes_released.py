@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from episode_files import rig, write
-from rows import assert_equal_tables, table
+from rows import assert_equal_tables, require_duckdb_for_events, table
 
 import mvsec_bridge
 from mvsec_bridge.episodes.layout import TABLES
@@ -58,5 +58,7 @@ def test_plain_tools_read_every_table_alike(tmp_path, name):
     rows = pq.read_table(FORMAT_1 / name)
     loaded = datasets.load_dataset(str(FORMAT_1), name, split="train", cache_dir=tmp_path)
     assert_equal_tables(loaded.data.table, rows)
+    if name.startswith("events"):
+        require_duckdb_for_events()
     by_duckdb = duckdb.read_parquet(f"{FORMAT_1}/{name}/*.parquet").to_arrow_table()
     assert_equal_tables(by_duckdb.cast(rows.schema), rows)
