@@ -12,7 +12,6 @@ from mvsec_bridge.geometry.lidar_depth import LidarDepth
 from mvsec_bridge.plan import Plan
 from mvsec_bridge.samples import Array, Events, Image
 from mvsec_bridge.sync.match import NEAR_NS, Match
-from mvsec_bridge.sync.poses import PoseTrack
 from mvsec_bridge.sync.windows import cut_window
 
 T = TypeVar("T")
@@ -84,7 +83,7 @@ class Frame:
 
     def _depth(self, side: str) -> Image | None:
         if self._lidar_depth is not None and self._match.clouds:
-            track = self._track()
+            track = self._match.track
             if track is not None:
                 track = track.moved(self.plan.T_pose_cam)
             return self._lidar_depth.depth(side, self.stamp_ns, self._match.clouds, track)
@@ -98,14 +97,8 @@ class Frame:
                 return replace(depth, stamp_ns=self.stamp_ns, pixels=depth_m)
         return depth
 
-    def _track(self) -> PoseTrack | None:
-        poses, max_gap_ns = self._match.poses, self.plan.settings.max_pose_gap_ns
-        if not poses:
-            return None
-        return self._once("track", lambda: PoseTrack(poses.t_ns, poses.values, max_gap_ns))
-
     def _T_world_view(self, side: str, t_ns: int) -> Array | None:
-        track, view = self._track(), self.plan.views[side]
+        track, view = self._match.track, self.plan.views[side]
         if track is None:
             return None
         T_world_raw = track.at(t_ns)[0] @ self.plan.T_pose_cam

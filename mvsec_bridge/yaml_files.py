@@ -28,7 +28,7 @@ def parse_yaml(text: str, name: str) -> Any:
     text = text.replace("\N{NO-BREAK SPACE}", " ")  # Text copied from a web page holds these.
     try:
         _check_shape(text, name)
-        return yaml.load(text, Loader=yaml.BaseLoader)
+        return yaml.load(text, Loader=yaml.CBaseLoader)
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{name}, line {mark.line + 1}" if mark else name
@@ -41,7 +41,7 @@ def _check_shape(text: str, name: str) -> None:
     values = 0
     open_nodes: list[tuple[str | None, int]] = []
     values_by_anchor: dict[str | None, int] = {}
-    for event in yaml.parse(text, Loader=yaml.BaseLoader):
+    for event in yaml.parse(text, Loader=yaml.CBaseLoader):
         if isinstance(event, yaml.CollectionStartEvent):
             open_nodes.append((event.anchor, values))
         elif isinstance(event, yaml.CollectionEndEvent):

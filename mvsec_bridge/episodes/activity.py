@@ -1,6 +1,7 @@
 """A bounded record of a stream's rate over time and of its longest gaps."""
 
 import operator
+from bisect import bisect_left
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -34,8 +35,6 @@ class Activity:
     def add(self, t_ns: Array, previous_ns: int | None) -> None:
         """Take stamps that are about in order, and the newest one before them."""
         first_ns, last_ns = int(t_ns[0]), int(t_ns[-1])
-        if not self.counts:
-            self.start_ns = first_ns
         self._count(t_ns, first_ns, max(first_ns, last_ns))
         if previous_ns is not None:
             self._note_gap(previous_ns, first_ns)
@@ -48,7 +47,14 @@ class Activity:
             for row in long[np.argsort(-steps[long], kind="stable")[:MAX_GAPS]]:
                 self._note_gap(int(t_ns[row]), int(t_ns[row + 1]))
 
-    def _count(self, t_ns: Array, first_ns: int, last_ns: int) -> None:
+    def add_one(self, stamp_ns: int, previous_ns: int | None) -> None:
+        self._count([stamp_ns], stamp_ns, stamp_ns)
+        if previous_ns is not None:
+            self._note_gap(previous_ns, stamp_ns)
+
+    def _count(self, t_ns: Array | list[int], first_ns: int, last_ns: int) -> None:
+        if not self.counts:
+            self.start_ns = first_ns
         while last_ns - self.start_ns >= MAX_BINS * self.bin_ns:
             self.counts = [sum(self.counts[i : i + 2]) for i in range(0, len(self.counts), 2)]
             self.bin_ns *= 2
@@ -56,7 +62,7 @@ class Activity:
         self.counts += [0] * (last + 1 - len(self.counts))
         done = 0
         for index in range(first, last):
-            end = max(done, int(t_ns.searchsorted(self.start_ns + (index + 1) * self.bin_ns)))
+            end = bisect_left(t_ns, self.start_ns + (index + 1) * self.bin_ns, done)
             self.counts[index] += end - done
             done = end
         self.counts[last] += len(t_ns) - done

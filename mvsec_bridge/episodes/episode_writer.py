@@ -68,7 +68,7 @@ class EpisodeWriter:
         if outlier:
             record.outliers += size_of(sample)
         else:
-            note_times(record, [sample.stamp_ns] if isinstance(sample, Snapshot) else sample.t_ns)
+            note_times(record, sample.stamp_ns if isinstance(sample, Snapshot) else sample.t_ns)
         if isinstance(sample, Events) and sample.width:
             record.width, record.height = sample.width, sample.height
         elif isinstance(sample, Image):
@@ -95,7 +95,7 @@ class EpisodeWriter:
         row = self._pool.submit(rows.frame_row, frame, record.written, (height, width))
         record.received += 1
         record.written += 1
-        note_times(record, [frame.stamp_ns])
+        note_times(record, frame.stamp_ns)
         # A waiting frame holds its raw partners, the same again in the view, and any lidar depth.
         size = 2 * sum(map(_snapshot_bytes, frame.partners.values()))
         size += 8 * height * width if self._plan.projects_sweeps else 0
@@ -168,9 +168,12 @@ class EpisodeWriter:
         return next(((size.height, size.width) for size in sizes if size and size.width), (0, 0))
 
 
-def note_times(record: StreamRecord, stamps_ns: Array | list[int]) -> None:
-    t_ns = np.asarray(stamps_ns, np.int64)
-    record.activity.add(t_ns, record.last_ns)
-    first_ns, last_ns = int(t_ns.min()), int(t_ns.max())
+def note_times(record: StreamRecord, t_ns: Array | int) -> None:
+    if isinstance(t_ns, np.ndarray):
+        record.activity.add(t_ns, record.last_ns)
+        first_ns, last_ns = int(t_ns.min()), int(t_ns.max())
+    else:
+        first_ns = last_ns = int(t_ns)
+        record.activity.add_one(first_ns, record.last_ns)
     record.first_ns = first_ns if record.first_ns is None else min(record.first_ns, first_ns)
     record.last_ns = last_ns if record.last_ns is None else max(record.last_ns, last_ns)

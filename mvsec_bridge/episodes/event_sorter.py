@@ -1,5 +1,6 @@
 """A stable sorter for events that arrive nearly in order."""
 
+from bisect import bisect_left, bisect_right
 from collections import deque
 
 from mvsec_bridge.samples import Events
@@ -44,7 +45,7 @@ class EventSorter:
     def add(self, events: Events) -> Events:
         """Take events in, and return those that are older than one already released."""
         events = in_time_order(events)
-        late = 0 if self._released_ns is None else int(events.t_ns.searchsorted(self._released_ns))
+        late = 0 if self._released_ns is None else bisect_left(events.t_ns, self._released_ns)
         if late < len(events):
             overlap = [events[late:]]
             pieces = self._held.pieces
@@ -54,7 +55,7 @@ class EventSorter:
             if len(overlap) > 1:
                 # Only the tail of the oldest piece needs sorting again.
                 oldest = overlap.pop()
-                split = int(oldest.t_ns.searchsorted(events.t_ns[late], side="right"))
+                split = bisect_right(oldest.t_ns, events.t_ns[late])
                 self._held.put(oldest[:split])
                 overlap = [in_time_order(Events.concatenate([oldest[split:], *overlap[::-1]]))]
             self._held.put(overlap[0])
@@ -65,7 +66,7 @@ class EventSorter:
         count = 0
         for piece in self._held.pieces:
             if now_ns is not None and int(piece.t_ns[-1]) >= now_ns - HOLD_NS:
-                count += int(piece.t_ns.searchsorted(max(now_ns - HOLD_NS, -(2**63))))
+                count += bisect_left(piece.t_ns, max(now_ns - HOLD_NS, -(2**63)))
                 break
             count += len(piece)
         released = self._held.take(max(count, self._held.count - HOLD_EVENTS))

@@ -10,7 +10,7 @@ import numpy as np
 
 from mvsec_bridge.samples import Array, Events, Image, Poses, Snapshot
 from mvsec_bridge.sync.match import NEAR_NS, Match
-from mvsec_bridge.sync.poses import is_valid
+from mvsec_bridge.sync.poses import PoseTrack, is_valid
 
 MAX_BUFFER_BYTES = 128 * 2**20
 
@@ -32,15 +32,15 @@ class Buffer(ABC):
     def has_passed(self, stamp_ns: int) -> bool:
         return self.latest_ns is not None and self.latest_ns >= stamp_ns + self.wait_ns
 
-    def note(self, stamps_ns: Array, closed_ns: int | None) -> int:
+    def note(self, stamps_ns: list[int], closed_ns: int | None) -> int:
         """Advance the stream's time, and count stamps that could have changed a closed frame."""
         late = 0
         if closed_ns is not None:
             limit_ns = closed_ns + self.reach_ns
             if self.latest_ns is not None and self.has_passed(closed_ns):
                 limit_ns = min(limit_ns, self.latest_ns - 1)
-            late = int(np.count_nonzero(stamps_ns <= limit_ns))
-        newest_ns = int(stamps_ns.max())
+            late = sum(stamp_ns <= limit_ns for stamp_ns in stamps_ns)
+        newest_ns = max(stamps_ns)
         self.latest_ns = newest_ns if self.latest_ns is None else max(self.latest_ns, newest_ns)
         return late
 
@@ -73,7 +73,7 @@ class Snapshots(Buffer):
         self._stamps_ns.insert(at, sample.stamp_ns)
         self._samples.insert(at, sample)
         self._bytes += size_bytes(sample)
-        return self.note(np.array([sample.stamp_ns]), closed_ns)
+        return self.note([sample.stamp_ns], closed_ns)
 
     def prune(self, needed: Needed) -> int:
         keep = needed(np.array(self._stamps_ns, np.int64), self.reach_ns)
@@ -138,26 +138,28 @@ class PosesAround(Buffer):
 
     def __init__(self, window_ns: int, max_gap_ns: int) -> None:
         super().__init__(window_ns, window_ns + max_gap_ns)
-        self._poses = Poses(np.empty(0, np.int64), np.empty((0, 7)))
+        self._track = PoseTrack(np.empty(0), np.empty(0), max_gap_ns)
 
     def add(self, sample: Poses, closed_ns: int | None) -> int:
-        if not (sample := sample[is_valid(sample.values)]):
+        stamps_ns, track = sample.t_ns[is_valid(sample.values)], self._track
+        if not len(stamps_ns):
             return 0
-        t_ns, first = np.unique(np.concatenate([self._poses.t_ns, sample.t_ns]), return_index=True)
-        self._poses = Poses(t_ns, np.concatenate([self._poses.values, sample.values])[first])
-        return self.note(sample.t_ns, closed_ns)
+        t_ns = np.concatenate([track.t_ns, sample.t_ns])
+        values = np.concatenate([track.values, sample.values])
+        self._track = PoseTrack(t_ns, values, track.max_gap_ns)
+        return self.note(stamps_ns.tolist(), closed_ns)
 
     def fill(self, match: Match) -> bool:
-        at_ns = match.stamp_ns
-        poses = self._poses[np.abs(self._poses.t_ns - at_ns) <= self.reach_ns]
-        first = max(bisect_right(poses.t_ns, at_ns - self.wait_ns) - 1, 0)
-        match.poses = poses[first : bisect_left(poses.t_ns, at_ns + self.wait_ns) + 1]
-        before, after = bisect_right(poses.t_ns, at_ns) - 1, bisect_left(poses.t_ns, at_ns)
-        enclosed = before >= 0 and after < len(poses)
-        return enclosed and poses.t_ns[after] - poses.t_ns[before] <= self.reach_ns - self.wait_ns
+        at_ns, t_ns = match.stamp_ns, self._track.t_ns
+        first = bisect_left(t_ns, at_ns - self.reach_ns)
+        stop = bisect_right(t_ns, at_ns + self.reach_ns)
+        first = max(first, bisect_right(t_ns, at_ns - self.wait_ns) - 1)
+        stop = min(stop, bisect_left(t_ns, at_ns + self.wait_ns) + 1)
+        match.track = self._track[first:stop] if first < stop else None
+        return match.track is not None and bool(match.track.enclosing(at_ns)[2])
 
     def prune(self, needed: Needed) -> int:
-        self._poses = self._poses[needed(self._poses.t_ns, self.reach_ns)]
+        self._track = self._track[needed(self._track.t_ns, self.reach_ns)]
         return 0
 
 
@@ -173,7 +175,7 @@ class EventPackets(Buffer):
 
     def add(self, sample: Events, closed_ns: int | None) -> int:
         first_ns, last_ns = int(sample.t_ns.min()), int(sample.t_ns.max())
-        self.note(np.array([last_ns]), closed_ns)
+        self.note([last_ns], closed_ns)
         self._packets.append((first_ns, last_ns, sample))
         self._events += len(sample)
         missed = closed_ns is not None and first_ns < closed_ns

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from mvsec_bridge.samples import Cloud, Events, Poses, Snapshot
+from mvsec_bridge.samples import Cloud, Events, Snapshot
+from mvsec_bridge.sync.poses import PoseTrack
 
 NEAR_NS = 25_000_000
 """Events this close to a frame are drawn over it."""
@@ -15,7 +16,7 @@ class Match:
     partners: dict[str, Snapshot] = field(default_factory=dict)
     """The anchor's own sample and each other stream's nearest, by stream."""
     clouds: list[Cloud] = field(default_factory=list)
-    poses: Poses | None = None
+    track: PoseTrack | None = None
     """The poses around the frame time."""
     previous_ns: int | None = None
     """Where the frame's event window starts. The first frame's has no start."""

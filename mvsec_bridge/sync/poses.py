@@ -4,23 +4,42 @@ The quaternion maths is written out because importing SciPy's rotations takes lo
 converting a short bag. The tests hold it to SciPy's results.
 """
 
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from copy import copy
+from typing import Any
+
 import numpy as np
 
 from mvsec_bridge.samples import Array
 
+Parts = Sequence[Any]
+"""The values of a pose as 7 floats or as 7 arrays. For a single pose, floats are far quicker."""
+
+# A smaller angle between two rotations gives the same weights, until they become 0 / 0.
+_LEAST_ANGLE_RAD = 1e-9
+
 
 def to_matrices(values: Array) -> Array:
     """Turn N×7 poses into N×4×4 matrices."""
-    values = np.asarray(values, np.float64).reshape(-1, 7)
-    x, y, z, w = (values[:, 3:] / np.linalg.norm(values[:, 3:], axis=1, keepdims=True)).T
-    zero = np.zeros(len(values))
+    return _matrices(np.asarray(values, np.float64).reshape(-1, 7).T)
+
+
+def _matrices(pose: Parts | Array) -> Array:
+    x, y, z, w = _unit(*pose[3:])
+    zero = abs(w) * 0
     rows = [
-        [1 - 2 * (y * y + z * z), 2 * (x * y - z * w), 2 * (x * z + y * w), values[:, 0]],
-        [2 * (x * y + z * w), 1 - 2 * (x * x + z * z), 2 * (y * z - x * w), values[:, 1]],
-        [2 * (x * z - y * w), 2 * (y * z + x * w), 1 - 2 * (x * x + y * y), values[:, 2]],
+        [1 - 2 * (y * y + z * z), 2 * (x * y - z * w), 2 * (x * z + y * w), pose[0]],
+        [2 * (x * y + z * w), 1 - 2 * (x * x + z * z), 2 * (y * z - x * w), pose[1]],
+        [2 * (x * z - y * w), 2 * (y * z + x * w), 1 - 2 * (x * x + y * y), pose[2]],
         [zero, zero, zero, zero + 1],
     ]
-    return np.ascontiguousarray(np.moveaxis(np.array(rows), -1, 0))
+    return np.ascontiguousarray(np.array(rows).reshape(4, 4, -1).transpose(2, 0, 1))
+
+
+def _unit(x: Any, y: Any, z: Any, w: Any) -> Parts:
+    length = (x * x + y * y + z * z + w * w) ** 0.5
+    return x / length, y / length, z / length, w / length
 
 
 def from_matrices(matrices: Array) -> Array:
@@ -56,23 +75,37 @@ class PoseTrack:
         valid = is_valid(values)
         self.t_ns, first = np.unique(np.asarray(t_ns, np.int64)[valid], return_index=True)
         self.values = values[valid][first]
-        self.values[:, 3:] /= np.linalg.norm(self.values[:, 3:], axis=1, keepdims=True)
         self.max_gap_ns = max_gap_ns
+
+    def __getitem__(self, rows: slice | Array) -> "PoseTrack":
+        part = copy(self)
+        part.t_ns, part.values = self.t_ns[rows], self.values[rows]
+        return part
+
+    def enclosing(self, t_ns: Any) -> tuple[Any, Any, Any]:
+        """Return the rows before and after a time, or each of an array, and if it has a pose."""
+        if isinstance(t_ns, np.ndarray):
+            before, after = self.t_ns.searchsorted(t_ns, "right") - 1, self.t_ns.searchsorted(t_ns)
+        else:
+            before, after = bisect_right(self.t_ns, t_ns) - 1, bisect_left(self.t_ns, t_ns)
+        known = (before >= 0) & (after < len(self.t_ns))
+        before, after = before * known, after * known
+        if len(self.t_ns):
+            known &= self.t_ns[after] - self.t_ns[before] <= self.max_gap_ns
+        return before, after, known
 
     def at(self, t_ns: Array | list[int] | int) -> Array:
         """Return N×4×4 poses: NaN outside the track and inside a gap that is too long."""
-        t_ns = np.atleast_1d(np.asarray(t_ns, np.int64))
+        asked_ns = t_ns if isinstance(t_ns, int) else np.atleast_1d(np.asarray(t_ns, np.int64))
         if not len(self.t_ns):
-            return np.full((len(t_ns), 4, 4), np.nan)
-        before = np.searchsorted(self.t_ns, t_ns, side="right") - 1
-        after = np.searchsorted(self.t_ns, t_ns, side="left")
-        known = (before >= 0) & (after < len(self.t_ns))
-        before, after = before * known, after * known
+            return np.full((np.size(asked_ns), 4, 4), np.nan)
+        before, after, known = self.enclosing(asked_ns)
         gap_ns = self.t_ns[after] - self.t_ns[before]
-        known &= gap_ns <= self.max_gap_ns
-        fraction = (t_ns - self.t_ns[before]) * known / np.maximum(gap_ns, 1)
-        matrices = to_matrices(_between(self.values[before], self.values[after], fraction[:, None]))
-        matrices[~known] = np.nan
+        fraction = (asked_ns - self.t_ns[before]) * known / np.maximum(gap_ns, 1)
+        start, end = list(self.values[before].T), list(self.values[after].T)
+        matrices = _matrices(_between(start, end, fraction))
+        if not known.all():
+            matrices[~known] = np.nan
         return matrices
 
     def moved(self, T_this_other: Array) -> "PoseTrack":
@@ -81,12 +114,13 @@ class PoseTrack:
         return PoseTrack(self.t_ns, values, self.max_gap_ns)
 
 
-def _between(start: Array, end: Array, fraction: Array) -> Array:
+def _between(start: Parts, end: Parts, fraction: Any) -> Parts:
     """Interpolate position linearly and rotation by SLERP, the short way round."""
-    cosine = np.sum(start[:, 3:] * end[:, 3:], axis=1, keepdims=True)
-    turns = np.arccos(np.minimum(np.abs(cosine), 1)) / np.pi
-    # sinc keeps the weights exact where the angle is zero; to_matrices normalises the sum.
-    start_weight = (1 - fraction) * np.sinc((1 - fraction) * turns)
-    end_weight = fraction * np.sinc(fraction * turns) * np.where(cosine < 0, -1, 1)
-    position = start[:, :3] + fraction * (end[:, :3] - start[:, :3])
-    return np.hstack([position, start_weight * start[:, 3:] + end_weight * end[:, 3:]])
+    position = [a + fraction * (b - a) for a, b in zip(start[:3], end[:3], strict=True)]
+    pairs = list(zip(_unit(*start[3:]), _unit(*end[3:]), strict=True))
+    cosine = sum(a * b for a, b in pairs)
+    angle_rad = np.maximum(np.arccos(np.minimum(abs(cosine), 1)), _LEAST_ANGLE_RAD)
+    start_weight = np.sin((1 - fraction) * angle_rad)
+    end_weight = np.copysign(np.sin(fraction * angle_rad), cosine)
+    # The quaternion is normalised later.
+    return position + [start_weight * a + end_weight * b for a, b in pairs]
