@@ -1,8 +1,10 @@
 """A frame: the samples of one moment, brought into the cameras that the rows describe."""
 
+import pickle
 import threading
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -29,6 +31,9 @@ class Frame:
         self._lidar_depth = lidar_depth
         self._parts: dict[str, Any] = {}
         self._lock = threading.RLock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _received, (self._match, _packed(self.plan), self._lidar_depth)
 
     def image(self, camera: str) -> Image | None:
         """Return a camera's picture as uint8, H×W or RGB, under its own stamp."""
@@ -107,6 +112,19 @@ class Frame:
                 return None
             T_world_raw = T_world_raw @ np.linalg.inv(view.camera.T_cam_left)
         return None if np.isnan(T_world_raw[0, 0]) else T_world_raw @ view.T_raw_view
+
+
+@lru_cache(1)
+def _packed(plan: Plan) -> bytes:
+    """A process that gets many frames unpacks their plan, and builds its maps, only once."""
+    return pickle.dumps(replace(plan, depth_ns_by_image_ns=None))
+
+
+_unpacked = lru_cache(1)(pickle.loads)
+
+
+def _received(match: Match, plan: bytes, lidar_depth: LidarDepth | None) -> Frame:
+    return Frame(match, _unpacked(plan), lidar_depth)
 
 
 def _eight_bit(pixels: Array) -> Array:

@@ -1,16 +1,19 @@
 """What became of each recording."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from mvsec_bridge.episodes.manifest import Manifest
 from mvsec_bridge.errors import BridgeError, InputError
+
+if TYPE_CHECKING:
+    from mvsec_bridge.episodes.manifest import Manifest
 
 
 @dataclass
 class Conversion:
     """Recordings are named by their paths."""
 
-    episodes: list[Manifest] = field(default_factory=list)
+    episodes: list["Manifest"] = field(default_factory=list)
     """The episodes that were added."""
     skipped: dict[str, list[int]] = field(default_factory=dict)
     """The episodes that already held each recording that was skipped."""

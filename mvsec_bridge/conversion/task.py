@@ -8,6 +8,7 @@ from typing import Any
 from mvsec_bridge.conversion.fingerprint import ContentDigest, files_digest, recipe_digest
 from mvsec_bridge.episodes.writer import DatasetWriter
 from mvsec_bridge.errors import InputError
+from mvsec_bridge.helpers import Helpers
 from mvsec_bridge.pipeline import Pipeline
 from mvsec_bridge.plan import Plan
 from mvsec_bridge.planning import choose_calibration, log_notes, make_plan
@@ -51,14 +52,18 @@ class Task:
         return self._find_twin(*self._open())
 
     def run(
-        self, folder: Path, first_id: int, progress: Callable[[float], None] | None = None
+        self,
+        folder: Path,
+        first_id: int,
+        progress: Callable[[float], None] | None = None,
+        helpers: Helpers | None = None,
     ) -> str | None:
         """Write the episodes to a staging folder, or return what ``check`` would."""
         source, plan, record = self._open()
         if twin := self._find_twin(source, plan, record):
             return twin
         log_notes(plan)
-        writer = DatasetWriter(folder, record, live=False, first_id=first_id)
+        writer = DatasetWriter(folder, record, live=False, first_id=first_id, helpers=helpers)
         try:
             pipeline, content = Pipeline(plan, [writer.open]), ContentDigest()
             losses: list[Loss] = []

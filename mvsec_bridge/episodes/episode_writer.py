@@ -1,7 +1,7 @@
 """Writes one episode: counts on the pipeline's thread, and encodes on the tables' own."""
 
 from collections.abc import Callable
-from concurrent.futures import Executor, Future, wait
+from concurrent.futures import Future, wait
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,17 +9,19 @@ from typing import Any
 import numpy as np
 
 from mvsec_bridge.episodes import rows
-from mvsec_bridge.episodes.lanes import Lanes
+from mvsec_bridge.episodes.lanes import Encoders, Lanes
 from mvsec_bridge.episodes.layout import TABLES, manifest_path, table_of, write_whole
 from mvsec_bridge.episodes.manifest import NOT_KEPT, Manifest, State, StreamRecord
 from mvsec_bridge.episodes.placeholders import fill_placeholders
-from mvsec_bridge.episodes.tables import EventTable, RowTable
+from mvsec_bridge.episodes.tables import EventTable, Place, RowTable
 from mvsec_bridge.frames import Frame
+from mvsec_bridge.helpers import Helpers
 from mvsec_bridge.plan import Plan
 from mvsec_bridge.samples import Array, Events, Image, Snapshot, Timed
 
 _EVENT_BYTES = 13
 _SERIES_ROW_BYTES = 160
+_JPEG_RATIO = 4
 _SIZED_STREAMS = ("image_left", "depth_left", "depth_rect_left", "events_left", "events_right")
 
 
@@ -49,7 +51,7 @@ class EpisodeWriter:
         manifest: Manifest,
         plan: Plan,
         lanes: Lanes,
-        pool: Executor,
+        encoders: Encoders,
         live: bool,
     ) -> None:
         self.manifest = manifest
@@ -57,7 +59,7 @@ class EpisodeWriter:
         self._dataset = dataset
         self._plan = plan
         self._lanes = lanes
-        self._pool = pool
+        self._encoders = encoders
         self._live = live
         self._tables: dict[str, Any] = {}
         self._last_partners: dict[str, tuple[int, int]] = {}
@@ -80,28 +82,27 @@ class EpisodeWriter:
         name = table_of(stream)
         add = self._table(name).add
         if isinstance(sample, Events):
-            self._lanes.submit(name, partial(add, sample, outlier), len(sample) * _EVENT_BYTES)
+            self._submit(name, partial(add, sample, outlier), len(sample) * _EVENT_BYTES)
         elif isinstance(sample, Snapshot):
             size = _snapshot_bytes(sample)
-            self._lanes.submit(name, lambda: add(rows.snapshot_row(stream, sample), size), size)
+            self._submit(name, lambda: add(rows.snapshot_row(stream, sample), size), size)
         else:
             size = len(sample) * _SERIES_ROW_BYTES
-            self._lanes.submit(name, partial(add, (stream, sample), size), size)
+            self._submit(name, partial(add, (stream, sample), size), size)
 
     def frame(self, frame: Frame) -> None:
         record = self.manifest.record("frames")
         height, width = self._blank_shape()
-        table = self._table("frames")
-        row = self._pool.submit(rows.frame_row, frame, record.written, (height, width))
+        placed = frame, record.written, (height, width)
         record.received += 1
         record.written += 1
         note_times(record, frame.stamp_ns)
-        # A waiting frame holds its raw partners, the same again in the view, and any lidar depth.
-        size = 2 * sum(map(_snapshot_bytes, frame.partners.values()))
-        size += 8 * height * width if self._plan.projects_sweeps else 0
-        self._lanes.submit(
-            "frames", lambda: table.add(row.result(), rows.row_bytes(row.result())), size
-        )
+        held_bytes = row_bytes = 8 * height * width if self._plan.projects_sweeps else 0
+        for stream, partner in frame.partners.items():
+            size = _snapshot_bytes(partner)
+            held_bytes += size
+            row_bytes += size // _JPEG_RATIO if stream.startswith("image") else size
+        self._submit("frames", partial(self._table("frames").add, placed, row_bytes), held_bytes)
 
     def used_in_row(self, stream: str, partner: Snapshot) -> None:
         """Count a sample that is not kept raw as written, once, however many rows it serves."""
@@ -114,7 +115,7 @@ class EpisodeWriter:
 
     def flush(self) -> None:
         for name, table in self._tables.items():
-            self._lanes.submit(name, table.flush)
+            self._submit(name, table.flush)
 
     def checkpoint(self, gravity: Array | None) -> None:
         """Save the counts so far, for ``recover``."""
@@ -126,6 +127,8 @@ class EpisodeWriter:
     def finish(self, gravity: Array | None, then: Callable[[], None]) -> None:
         """Close the episode in the background, and call ``then`` there once it is whole."""
         self._describe(gravity)
+        for name, table in self._tables.items():
+            self._submit(name, partial(table.flush, final=True))
         closing = [self._lanes.submit(name, table.close) for name, table in self._tables.items()]
         self._lanes.submit("manifest", partial(self._finish, closing, then))
 
@@ -133,6 +136,13 @@ class EpisodeWriter:
         """Close the files after a failure, once the lanes have stopped."""
         for table in self._tables.values():
             table.abandon()
+
+    def _submit(self, table: str, task: Callable[[], object], size: int = 0) -> None:
+        """Beside helpers, a thread is worth its turns at the GIL only for pyarrow's long calls."""
+        if isinstance(self._encoders, Helpers) and table not in ("images", "lidar"):
+            self._lanes.run_here(task)
+        else:
+            self._lanes.submit(table, task, size)
 
     def _finish(self, closing: list[Future[None]], then: Callable[[], None]) -> None:
         wait(closing)
@@ -159,8 +169,8 @@ class EpisodeWriter:
         if name not in self._tables:
             shard_bytes = self._plan.settings.shard_mb * 10**6
             kind = EventTable if name.startswith("events") else RowTable
-            episode_id = self.manifest.episode_id
-            self._tables[name] = kind(self._dataset, name, episode_id, shard_bytes, self._live)
+            place = Place(self._dataset, name, self.manifest.episode_id, shard_bytes, self._live)
+            self._tables[name] = kind(place, self._encoders)
         return self._tables[name]
 
     def _blank_shape(self) -> tuple[int, int]:

@@ -11,7 +11,7 @@ import pyarrow as pa
 import zstandard
 
 from mvsec_bridge.episodes import pages
-from mvsec_bridge.episodes.pages import Bytes, Chunk, Column, Page
+from mvsec_bridge.episodes.pages import Bytes, Chunk, Column, Group, Page
 from mvsec_bridge.episodes.schema import EVENTS
 from mvsec_bridge.episodes.thrift import varint, zigzag
 from mvsec_bridge.samples import Array, Events
@@ -92,8 +92,13 @@ def _byte_planes(values: Array) -> Parts:
     return low.data, high.data, bytes(2 * len(values))
 
 
-def event_chunks(events: Events, episode_id: int, live: bool) -> Iterator[Chunk]:
+def event_group(pieces: Sequence[Events], episode_id: int, live: bool) -> Group:
     """Lay out sorted events as one row group."""
+    events = Events.concatenate(pieces)
+    return pages.encode_group(_chunks(events, episode_id, live), len(events))
+
+
+def _chunks(events: Events, episode_id: int, live: bool) -> Iterator[Chunk]:
     rows, first_ns, last_ns = len(events), int(events.t_ns[0]), int(events.t_ns[-1])
     contents: tuple[Parts, ...] = (
         [_constant(episode_id, rows)],

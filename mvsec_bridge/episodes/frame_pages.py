@@ -1,7 +1,7 @@
 """Rows of ``frames`` as Parquet pages. Every field, and every list's element, is nullable."""
 
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -13,11 +13,15 @@ import zstandard
 
 from mvsec_bridge.episodes import pages
 from mvsec_bridge.episodes.arrays import dtype_of
-from mvsec_bridge.episodes.pages import Chunk, Column, Page
-from mvsec_bridge.episodes.rows import Row
+from mvsec_bridge.episodes.pages import Chunk, Column, Group, Page
+from mvsec_bridge.episodes.rows import Row, frame_row
 from mvsec_bridge.episodes.schema import DEPTH_COLUMNS, FRAMES
 from mvsec_bridge.episodes.thrift import varint
+from mvsec_bridge.frames import Frame
 from mvsec_bridge.samples import Array
+
+PlacedFrame = tuple[Frame, int, tuple[int, int]]
+"""The arguments of ``frame_row``."""
 
 _WITH_STATISTICS = ("episode_id", "frame_idx", "stamp_ns")
 _STRUCT_CODES = {"int32": "i", "int64": "q", "float": "f"}
@@ -119,6 +123,13 @@ def _encoder(field: pa.Field) -> Callable[[Sequence[Any]], Chunk]:
 _ENCODERS = {field.name: _encoder(field) for field in FRAMES}
 
 
-def frame_chunks(rows: Sequence[Row], episode_id: int) -> Iterator[Chunk]:
-    for name, encode in _ENCODERS.items():
-        yield encode([episode_id if name == "episode_id" else row[name] for row in rows])
+def frame_group(rows: Sequence[Row], episode_id: int) -> Group:
+    chunks = (
+        encode([episode_id if name == "episode_id" else row[name] for row in rows])
+        for name, encode in _ENCODERS.items()
+    )
+    return pages.encode_group(chunks, len(rows))
+
+
+def rendered_group(frames: Sequence[PlacedFrame], episode_id: int) -> Group:
+    return frame_group([frame_row(*placed) for placed in frames], episode_id)

@@ -1,5 +1,6 @@
 """Threads that do the writing, behind queues that share one limit in bytes."""
 
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -7,9 +8,19 @@ from pathlib import Path
 
 from mvsec_bridge.episodes.layout import writing_to
 from mvsec_bridge.errors import DatasetError
+from mvsec_bridge.helpers import Helpers
 
 # What a queued task costs besides its data, so that tiny ones are bounded too.
 _TASK_BYTES = 2048
+
+
+class EncoderThreads(ThreadPoolExecutor):
+    def __init__(self) -> None:
+        self.backlog = min(4, os.cpu_count() or 1)
+        super().__init__(self.backlog, "encode")
+
+
+Encoders = EncoderThreads | Helpers
 
 
 class Lanes:
@@ -39,6 +50,10 @@ class Lanes:
         if lane not in self._lanes:
             self._lanes[lane] = ThreadPoolExecutor(1, f"write-{lane}")
         return self._lanes[lane].submit(self._run, task, size + _TASK_BYTES)
+
+    def run_here(self, task: Callable[[], object]) -> None:
+        """Run a task on the caller's thread. It fails as one in a lane does."""
+        self._run(task, 0)
 
     def check(self) -> None:
         if self.error:

@@ -11,7 +11,17 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from mvsec_bridge.episodes.thrift import STRUCT, Value, binary, fields, i32, i64, list_of, struct
+from mvsec_bridge.episodes.thrift import (
+    STRUCT,
+    Value,
+    binary,
+    fields,
+    i32,
+    i64,
+    list_of,
+    struct,
+    zigzag,
+)
 
 MAGIC = b"PAR1"
 
@@ -73,6 +83,7 @@ def _chunk_start(column: Column, codec: int, levels: int, plain: int, stored: in
         5: i64(levels),
         6: i64(plain),
         7: i64(stored),
+        9: i64(0)._replace(data=b""),
     }
     return fields({2: i64(0), 3: Value(STRUCT, fields(metadata))})
 
@@ -83,10 +94,26 @@ def _statistics(column: Column, span: tuple[int, int]) -> Value:
     return struct({3: i64(0), 5: high, 6: low})
 
 
-def encode_group(chunks: Iterable[Chunk], rows: int, offset: int) -> tuple[list[Bytes], bytes]:
-    """Return the parts of a row group, to be written at ``offset``, and its footer entry."""
+class Group(NamedTuple):
+    """A row group that does not yet know its place in a file."""
+
+    rows: int
+    data: bytes
+    plain_bytes: int
+    chunks: list[tuple[bytes, int, bytes]]
+    """Each column's footer entry, as what stands before and after its offset in ``data``."""
+
+    def entry(self, offset: int) -> bytes:
+        """Return the footer's entry for this group, once it is written at ``offset``."""
+        chunks = [
+            Value(STRUCT, head + zigzag(offset + at) + tail) for head, at, tail in self.chunks
+        ]
+        return struct({1: list_of(chunks), 2: i64(self.plain_bytes), 3: i64(self.rows)}).data
+
+
+def encode_group(chunks: Iterable[Chunk], rows: int) -> Group:
     parts: list[Bytes] = []
-    entries, total_bytes = [], 0
+    entries, offset, total_bytes = [], 0, 0
     for column, codec, pages, span in chunks:
         levels = plain = stored = 0
         for page in pages:
@@ -95,12 +122,12 @@ def encode_group(chunks: Iterable[Chunk], rows: int, offset: int) -> tuple[list[
             levels += page.levels
             plain += len(header) + page.plain_bytes
             stored += len(header) + len(page.body)
-        rest = {9: i64(offset), 12: _statistics(column, span)} if span else {9: i64(offset)}
+        statistics = fields({12: _statistics(column, span)}, 9) if span else b""
         start = _chunk_start(column, codec, levels, plain, stored)
-        entries.append(Value(STRUCT, start + fields(rest, 7) + b"\0\0"))
+        entries.append((start, offset, statistics + b"\0\0"))
         offset += stored
         total_bytes += plain
-    return parts, struct({1: list_of(entries), 2: i64(total_bytes), 3: i64(rows)}).data
+    return Group(rows, b"".join(parts), total_bytes, entries)
 
 
 def _schema_elements(field: pa.Field) -> list[Value]:

@@ -91,11 +91,6 @@ def frame_row(frame: Frame, frame_idx: int, blank_shape: tuple[int, int]) -> Row
     return row
 
 
-def row_bytes(row: Row) -> int:
-    arrays = sum(cell.nbytes for cell in row.values() if isinstance(cell, np.ndarray))
-    return arrays + sum(len(cell) for cell in row.values() if isinstance(cell, bytes))
-
-
 def snapshot_row(stream: str, sample: Snapshot) -> Row:
     row: Row = {
         "stream": stream,

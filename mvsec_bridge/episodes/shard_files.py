@@ -13,13 +13,13 @@ import xxhash
 
 from mvsec_bridge.episodes import pages
 from mvsec_bridge.episodes.arrays import column, numbers
-from mvsec_bridge.episodes.event_pages import event_chunks
-from mvsec_bridge.episodes.frame_pages import frame_chunks
+from mvsec_bridge.episodes.event_pages import event_group
+from mvsec_bridge.episodes.frame_pages import frame_group
 from mvsec_bridge.episodes.journal import Journal, read_journal
 from mvsec_bridge.episodes.layout import hidden, publish
+from mvsec_bridge.episodes.pages import Group
 from mvsec_bridge.episodes.rows import to_batch, to_events, to_rows
 from mvsec_bridge.episodes.schema import SCHEMAS
-from mvsec_bridge.samples import Events
 
 # A row group is cut at about this size in memory. For frames that is some 256k pixels of
 # depth, so that one random frame is quick to read.
@@ -60,7 +60,7 @@ class ShardFile(ABC):
 
     @abstractmethod
     def write(self, items: Any) -> None:
-        """Write sorted events, or a list of what ``rows.to_batch`` or ``frame_chunks`` takes."""
+        """Write an encoded row group, or else a list of what ``rows.to_batch`` takes."""
 
     @abstractmethod
     def copy(self, rows: pa.Table) -> None:
@@ -157,24 +157,22 @@ class PageFile(ShardFile):
         self._entries: list[bytes] = []
         self._file.write(pages.MAGIC)
 
-    def write(self, items: Any) -> None:
-        if isinstance(items, Events):
-            chunks = event_chunks(items, self._episode_id, live=self._journal is not None)
-        else:
-            chunks = frame_chunks(items, self._episode_id)
-        parts, entry = pages.encode_group(chunks, len(items), self._file.tell())
-        data = b"".join(parts)
-        self._file.write(data)
+    def write(self, items: Group) -> None:
+        entry = items.entry(self._file.tell())
+        self._file.write(items.data)
         if self._journal:
-            cells = (len(items), len(data), xxhash.xxh3_64_intdigest(data), entry)
+            cells = (items.rows, len(items.data), xxhash.xxh3_64_intdigest(items.data), entry)
             columns = [column([c], f.type) for c, f in zip(cells, _GROUP_INDEX, strict=True)]
             self._journal.append(pa.RecordBatch.from_arrays(columns, schema=_GROUP_INDEX))
         self._entries.append(entry)
-        self.rows += len(items)
+        self.rows += items.rows
         self.groups += 1
 
     def copy(self, rows: pa.Table) -> None:
-        self.write(to_rows(rows) if self._table == "frames" else to_events(rows))
+        if self._table == "frames":
+            self.write(frame_group(to_rows(rows), self._episode_id))
+        else:
+            self.write(event_group([to_events(rows)], self._episode_id, live=False))
 
     def close(self) -> None:
         self._file.write(pages.encode_footer(SCHEMAS[self._table], self._entries, self.rows))

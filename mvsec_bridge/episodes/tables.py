@@ -1,14 +1,22 @@
 """One table of one episode: samples in, shards out. Each is used from one thread."""
 
 import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from mvsec_bridge.episodes.event_pages import event_group
 from mvsec_bridge.episodes.event_sorter import HOLD_NS, EventQueue, EventSorter
+from mvsec_bridge.episodes.frame_pages import rendered_group
+from mvsec_bridge.episodes.lanes import Encoders
 from mvsec_bridge.episodes.layout import shard_name
 from mvsec_bridge.episodes.manifest import Shard
+from mvsec_bridge.episodes.pages import Group
 from mvsec_bridge.episodes.placeholders import checksum
 from mvsec_bridge.episodes.shard_files import GROUP_BYTES, ShardFile, file_kind
+from mvsec_bridge.helpers import Job
 from mvsec_bridge.samples import Events
 from mvsec_bridge.sync.windows import in_time_order
 
@@ -23,16 +31,22 @@ def describe_shard(dataset: Path, name: str, rows: int) -> Shard:
     return Shard(name, rows, path.stat().st_size, checksum(path, path.parent.name))
 
 
+class Place(NamedTuple):
+    dataset: Path
+    name: str
+    episode_id: int
+    shard_bytes: int
+    live: bool
+
+
 class Table:
     """Opens a shard when there is something to write, and closes it when it is full."""
 
-    def __init__(self, dataset: Path, name: str, episode_id: int, shard_bytes: int, live: bool):
+    def __init__(self, place: Place, encoders: Encoders) -> None:
         self.shards: list[Shard] = []
-        self._dataset = dataset
-        self._name = name
-        self._episode_id = episode_id
-        self._shard_bytes = shard_bytes
-        self._live = live
+        self._dataset, self._name, self._episode_id, self._shard_bytes, self._live = place
+        self._encoders = encoders
+        self._encoding: deque[Future[Group] | Job] = deque()
         self._file: ShardFile | None = None
 
     def _shard_name(self) -> str:
@@ -44,9 +58,19 @@ class Table:
             self._file = file_kind(self._name)(path, self._episode_id, self._live)
         self._file.write(rows)
         if self._file.size >= self._shard_bytes or self._file.groups >= SHARD_GROUPS:
-            self._close_shard()
+            self.close()
 
-    def _close_shard(self) -> None:
+    def _encode(self, encode: Callable[..., Group], *arguments: Any) -> None:
+        """Have a row group encoded elsewhere. The groups are written in this order."""
+        self._encoding.append(self._encoders.submit(encode, *arguments))
+        self._write_encoded(leave=self._encoders.backlog)
+
+    def _write_encoded(self, leave: int = 0) -> None:
+        while self._encoding and (len(self._encoding) > leave or self._encoding[0].done()):
+            self.write(self._encoding.popleft().result())
+
+    def close(self) -> None:
+        """Call ``flush(final=True)`` first."""
         if self._file is not None:
             self._file.close()
             self.shards.append(describe_shard(self._dataset, self._shard_name(), self._file.rows))
@@ -60,8 +84,8 @@ class Table:
 class RowTable(Table):
     """Gathers items, so that the file sees few writes: one for each row group or journal entry."""
 
-    def __init__(self, *where: Any) -> None:
-        super().__init__(*where)
+    def __init__(self, place: Place, encoders: Encoders) -> None:
+        super().__init__(place, encoders)
         self._items: list[Any] = []
         self._bytes = 0
 
@@ -70,23 +94,25 @@ class RowTable(Table):
         self._bytes += size
         waiting = self._file.waiting_bytes if self._file else 0
         if self._bytes + waiting >= GROUP_BYTES or len(self._items) >= _GATHERED_ITEMS:
-            self.flush()
+            self._pass_on()
 
-    def flush(self) -> None:
-        if self._items:
-            self.write(self._items)
-            self._items, self._bytes = [], 0
+    def flush(self, final: bool = False) -> None:
+        self._pass_on()
+        self._write_encoded()
 
-    def close(self) -> None:
-        self.flush()
-        self._close_shard()
+    def _pass_on(self) -> None:
+        items, self._items, self._bytes = self._items, [], 0
+        if items and self._name == "frames":
+            self._encode(rendered_group, items, self._episode_id)
+        elif items:
+            self.write(items)
 
 
 class EventTable(Table):
     """Sorts events. Those too late to sort in, and outliers, get row groups of their own."""
 
-    def __init__(self, *where: Any) -> None:
-        super().__init__(*where)
+    def __init__(self, place: Place, encoders: Encoders) -> None:
+        super().__init__(place, encoders)
         self._late = self._late_taken = 0
         self._sorter = EventSorter()
         self._sorted = EventQueue()
@@ -105,18 +131,14 @@ class EventTable(Table):
             self._strays.put(Events.concatenate([strays, strays[:0]]))
         self._write_groups(least=GROUP_EVENTS)
 
-    def flush(self) -> None:
-        """Put on disk whatever has waited a second, by its stamp or by the wall clock."""
+    def flush(self, final: bool = False) -> None:
+        """Put on disk all, or whatever has waited a second by its stamp or by the wall clock."""
         if self._newest:
             newest_ns, arrived = self._newest
             waited_ns = int((time.monotonic() - arrived) * 1e9)
-            self._release(None if waited_ns > HOLD_NS else newest_ns + waited_ns)
+            self._release(None if final or waited_ns > HOLD_NS else newest_ns + waited_ns)
         self._write_groups(least=1)
-
-    def close(self) -> None:
-        self._release(None)
-        self._write_groups(least=1)
-        self._close_shard()
+        self._write_encoded()
 
     def take_late(self) -> int:
         """Return how many events came too late since the last call, from any one thread."""
@@ -129,6 +151,8 @@ class EventTable(Table):
 
     def _write_groups(self, least: int) -> None:
         while self._sorted.count >= least:
-            self.write(Events.concatenate(self._sorted.take(GROUP_EVENTS)))
+            pieces = self._sorted.take(GROUP_EVENTS)
+            self._encode(event_group, pieces, self._episode_id, self._live)
         while self._strays.count >= least:
-            self.write(in_time_order(Events.concatenate(self._strays.take(GROUP_EVENTS))))
+            strays = in_time_order(Events.concatenate(self._strays.take(GROUP_EVENTS)))
+            self._encode(event_group, [strays], self._episode_id, self._live)

@@ -1,9 +1,7 @@
 """Writes the pipeline's output to a dataset, as one episode or several."""
 
-import os
 import shutil
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +9,13 @@ from mvsec_bridge.episodes import layout
 from mvsec_bridge.episodes.card import write_card
 from mvsec_bridge.episodes.commits import settled
 from mvsec_bridge.episodes.episode_writer import EpisodeWriter
-from mvsec_bridge.episodes.lanes import Lanes
+from mvsec_bridge.episodes.lanes import EncoderThreads, Lanes
 from mvsec_bridge.episodes.locks import Lock, episode_lock
 from mvsec_bridge.episodes.manifest import Ledger, Manifest
 from mvsec_bridge.episodes.recover import prepare
 from mvsec_bridge.episodes.sink import EpisodeSink
 from mvsec_bridge.errors import DatasetError
+from mvsec_bridge.helpers import Helpers
 from mvsec_bridge.plan import Plan
 from mvsec_bridge.samples import Array
 from mvsec_bridge.sinks import Gravity
@@ -36,7 +35,12 @@ class DatasetWriter:
     """
 
     def __init__(
-        self, dataset: Path, source: dict[str, Any], live: bool, first_id: int | None = None
+        self,
+        dataset: Path,
+        source: dict[str, Any],
+        live: bool,
+        first_id: int | None = None,
+        helpers: Helpers | None = None,
     ) -> None:
         self.paused = False
         self.unfiled = Ledger()
@@ -57,7 +61,7 @@ class DatasetWriter:
                 for name in ("episodes", *layout.TABLES):
                     shutil.rmtree(self._dataset / name, ignore_errors=True)
         self._lanes = Lanes(self._shown, _LIVE_QUEUE_BYTES if live else _QUEUE_BYTES)
-        self._pool = ThreadPoolExecutor(min(4, os.cpu_count() or 1), "render")
+        self._threads, self._helpers = EncoderThreads(), helpers
 
     @property
     def _shown(self) -> Path:
@@ -118,7 +122,7 @@ class DatasetWriter:
         """Stop at once and release everything. Unfinished episodes are left to ``recover``."""
         self._closed = True
         self._lanes.stop()
-        self._pool.shutdown(cancel_futures=True)
+        self._threads.shutdown(cancel_futures=True)
         while self._unfinished:
             episode, lock = self._unfinished.popitem()[1]
             episode.abandon()
@@ -131,8 +135,10 @@ class DatasetWriter:
         with layout.writing_to(self._shown), settled(self._dataset):
             episode_id = max(self._first_id or 0, layout.next_episode_id(self._dataset))
             manifest = Manifest(episode_id=episode_id, source=self._source, plan=plan.to_json())
+            # Frames share their sweeps, which only threads can do.
+            encoders = self._threads if plan.projects_sweeps else self._helpers or self._threads
             episode = EpisodeWriter(
-                self._dataset, manifest, plan, self._lanes, self._pool, self._live
+                self._dataset, manifest, plan, self._lanes, encoders, self._live
             )
             lock = episode_lock(self._dataset, episode_id)
             lock.acquire()

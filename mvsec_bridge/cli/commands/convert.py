@@ -25,7 +25,6 @@ def command(
     """Convert bags, HDF5 files, TUM or text folders and recorded datasets to episodes."""
     from mvsec_bridge.conversion.convert import convert
     from mvsec_bridge.conversion.result import Conversion, IncompleteError
-    from mvsec_bridge.episodes.summary import summarise
 
     # Like Ctrl-C, this unwinds and so clears the unfinished episode away.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -39,4 +38,6 @@ def command(
         raise
     finally:
         if result.episodes:
+            from mvsec_bridge.episodes.summary import summarise
+
             print(summarise(result.episodes), flush=True)

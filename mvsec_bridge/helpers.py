@@ -1,0 +1,158 @@
+"""Processes that take pure functions off this one's hands.
+
+Threads would do, if the work came in long calls. But a frame takes a dozen short ones, and after
+each its thread has to wait for the GIL, and stalls the reader in turn.
+
+Nothing depends on a helper. What it has no room for, fails at or dies over, the caller does itself.
+"""
+
+import importlib
+import mmap
+import os
+import pickle
+import socket
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from mvsec_bridge.process_tuning import tune_process
+
+# Calls and results pass through shared memory, of which only the pages in use count.
+_SLOTS, _SLOT_BYTES = 6, 32 * 2**20
+_READY, _DONE, _FAILED = b"rdf"
+_START = "import sys; sys.path[:] = sys.argv[4:]; from {} import serve; serve(*sys.argv[1:4])"
+
+
+class Job:
+    def __init__(self, call: Callable[[], Any]) -> None:
+        self.call: Callable[[], Any] | None = call
+        self.helper: _Helper | None = None
+        self.value: Any = None
+
+    def done(self) -> bool:
+        return self.helper is None
+
+    def result(self) -> Any:
+        while self.helper:
+            self.helper.collect(wait=True)
+        if self.call:
+            self.value, self.call = self.call(), None
+        return self.value
+
+
+class Helpers:
+    """An executor for one thread. ``module`` is imported ahead, while the caller gets ready too."""
+
+    def __init__(self, count: int, module: str) -> None:
+        self.backlog = 2 * _SLOTS * count
+        """How many unclaimed results keep every process busy."""
+        self.jobs_done = 0
+        self._helpers: list[_Helper] = []
+        with suppress(OSError):
+            for _ in range(count):
+                self._helpers.append(_Helper(self, module))
+
+    def submit(self, function: Callable[..., Any], *arguments: Any) -> Job:
+        job = Job(partial(function, *arguments))
+        for helper in self._helpers:
+            helper.collect(wait=False)
+        roomy = [helper for helper in self._helpers if helper.free_slots]
+        if not (roomy and max(roomy, key=lambda helper: len(helper.free_slots)).take(job)):
+            job.result()
+        return job
+
+    def close(self) -> None:
+        while self._helpers:
+            self._helpers.pop().close()
+
+
+class _Helper:
+    """A byte on the socket names the slot of a call, and a byte in return tells how it went."""
+
+    def __init__(self, owner: Helpers, module: str) -> None:
+        self.free_slots: list[int] = []
+        self._owner = owner
+        self._jobs: deque[tuple[int, Job]] = deque()
+        self._socket, theirs = socket.socketpair()
+        with theirs, open(os.memfd_create("mvsec-bridge"), "r+b") as memory:
+            memory.truncate(_SLOTS * _SLOT_BYTES)
+            self._slots = _map_slots(memory.fileno())
+            shared = theirs.fileno(), memory.fileno()
+            start = [sys.executable, "-c", _START.format(__name__), *map(str, shared), module]
+            self._process = subprocess.Popen(
+                [*start, *map(str, sys.path)],
+                pass_fds=shared,
+                **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL),
+            )
+
+    def take(self, job: Job) -> bool:
+        slot = self.free_slots[-1]
+        try:
+            _store(job.call, self._slots[slot])
+            self._socket.send(bytes([slot]))
+        except (ValueError, OSError):  # Too large for a slot, or the process is gone.
+            return False
+        self._jobs.append((self.free_slots.pop(), job))
+        job.helper = self
+        return True
+
+    def collect(self, wait: bool) -> None:
+        try:
+            replies = self._socket.recv(_SLOTS + 1, 0 if wait else socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            return
+        except OSError:
+            replies = b""
+        if not replies:
+            self._give_back()
+        for reply in replies:
+            if reply == _READY:
+                self.free_slots = list(range(_SLOTS))
+                continue
+            slot, job = self._jobs.popleft()
+            if reply == _DONE:
+                job.value, job.call = pickle.loads(self._slots[slot]), None
+                self._owner.jobs_done += 1
+            job.helper = None
+            self.free_slots.append(slot)
+
+    def close(self) -> None:
+        self._process.kill()
+        self._give_back()
+        self._socket.close()
+        self._slots.clear()
+        self._process.wait()
+
+    def _give_back(self) -> None:
+        self.free_slots = []
+        while self._jobs:
+            self._jobs.pop()[1].helper = None
+
+
+def _map_slots(memory: int) -> list[mmap.mmap]:
+    return [mmap.mmap(memory, _SLOT_BYTES, offset=slot * _SLOT_BYTES) for slot in range(_SLOTS)]
+
+
+def _store(value: object, slot: mmap.mmap) -> None:
+    slot.seek(0)
+    pickle.dump(value, slot, protocol=5)
+
+
+def serve(channel: str, memory: str, module: str) -> None:
+    """Be a helper, until the caller's end of the socket closes."""
+    tune_process()
+    importlib.import_module(module)
+    slots = _map_slots(int(memory))
+    with socket.socket(fileno=int(channel)) as caller:
+        caller.send(bytes([_READY]))
+        while request := caller.recv(1):
+            slot, reply = slots[request[0]], _DONE
+            try:
+                _store(pickle.loads(slot)(), slot)
+            except Exception:
+                reply = _FAILED
+            caller.send(bytes([reply]))
