@@ -1,6 +1,7 @@
 """One shard while it is being written, and how it is finished from its journal after a crash."""
 
 import os
+import sys
 from abc import ABC, abstractmethod
 from contextlib import suppress
 from pathlib import Path
@@ -24,6 +25,7 @@ from mvsec_bridge.episodes.schema import SCHEMAS
 # A row group is cut at about this size in memory. For frames that is some 256k pixels of
 # depth, so that one random frame is quick to read.
 GROUP_BYTES = 2**20
+_WRITEBACK_BYTES = 16 * 2**20
 
 _STATISTICS = ("episode_id", "stamp_ns", "t_ns", "stream")
 
@@ -155,11 +157,13 @@ class PageFile(ShardFile):
     def __init__(self, path: Path, episode_id: int, live: bool) -> None:
         super().__init__(path, episode_id, live)
         self._entries: list[bytes] = []
+        self._sent_bytes = 0
         self._file.write(pages.MAGIC)
 
     def write(self, items: Group) -> None:
         entry = items.entry(self._file.tell())
         self._file.write(items.data)
+        self._start_writeback()
         if self._journal:
             cells = (items.rows, len(items.data), xxhash.xxh3_64_intdigest(items.data), entry)
             columns = [column([c], f.type) for c, f in zip(cells, _GROUP_INDEX, strict=True)]
@@ -167,6 +171,14 @@ class PageFile(ShardFile):
         self._entries.append(entry)
         self.rows += items.rows
         self.groups += 1
+
+    def _start_writeback(self) -> None:
+        """Let the disk work meanwhile, or closing would have to wait for the whole shard."""
+        size = self._file.tell() - self._sent_bytes
+        if size >= _WRITEBACK_BYTES and not self._journal and sys.platform == "linux":
+            # Pages that are not on disk yet are sent there, and stay in the cache.
+            os.posix_fadvise(self._file.fileno(), self._sent_bytes, size, os.POSIX_FADV_DONTNEED)
+            self._sent_bytes += size
 
     def copy(self, rows: pa.Table) -> None:
         if self._table == "frames":

@@ -1,29 +1,26 @@
 """From the paths that a user gives to recordings, and from a recording to its source."""
 
+import pkgutil
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from mvsec_bridge.bags import has_metadata, is_bag, is_storage_name
+from mvsec_bridge.bags import has_metadata, is_storage_name
 from mvsec_bridge.episodes.layout import episode_ids
-from mvsec_bridge.episodes.reader import is_dataset
 from mvsec_bridge.errors import InputError
 from mvsec_bridge.settings import Settings
-from mvsec_bridge.sources.bag import BagSource
 from mvsec_bridge.sources.base import Source
-from mvsec_bridge.sources.hdf5 import Hdf5Source, is_hdf5
 from mvsec_bridge.sources.names import split_name
-from mvsec_bridge.sources.recorded import RecordedSource
-from mvsec_bridge.sources.text import TextSource, is_text
-from mvsec_bridge.sources.tum import TumSource, is_tum
 
-_KINDS = {"dataset": is_dataset, "bag": is_bag, "hdf5": is_hdf5, "tum": is_tum, "text": is_text}
-_SOURCES: dict[str, Callable[[list[Path], Settings], Source]] = {
-    "bag": BagSource,
-    "hdf5": Hdf5Source,
-    "tum": TumSource,
-    "text": TextSource,
+# The test for each kind of input, and its source. Each is imported only if it comes to that.
+_KINDS = {
+    "dataset": ("episodes.layout:is_dataset", "sources.recorded:RecordedSource"),
+    "bag": ("bags:is_bag", "sources.bag:BagSource"),
+    "hdf5": ("sources.hdf5:is_hdf5", "sources.hdf5:Hdf5Source"),
+    "tum": ("sources.tum:is_tum", "sources.tum:TumSource"),
+    "text": ("sources.text:is_text", "sources.text:TextSource"),
 }
 _ADVICE = "Give a ROS bag, an MVSEC HDF5 file, a TUM or text folder, or a recorded dataset."
 _MAX_FOLDER_DEPTH = 4
@@ -45,9 +42,8 @@ class Recording:
     def open(self, settings: Settings) -> Source:
         if self.problem:
             raise InputError(self.problem)
-        if self.episode_id is not None:
-            return RecordedSource(list(self.paths), settings, self.episode_id)
-        return _SOURCES[self.kind](list(self.paths), settings)
+        episode = () if self.episode_id is None else (self.episode_id,)
+        return _load(_KINDS[self.kind][1])(list(self.paths), settings, *episode)
 
 
 def find_recordings(inputs: Sequence[Path], merge: bool = False) -> list[Recording]:
@@ -70,12 +66,16 @@ def find_recordings(inputs: Sequence[Path], merge: bool = False) -> list[Recordi
     return recordings
 
 
+def _load(name: str) -> Any:
+    return pkgutil.resolve_name(f"mvsec_bridge.{name}")
+
+
 def _bad(path: Path, problem: str) -> Recording:
     return Recording((path,), "", problem=f"{path} {problem}")
 
 
 def _kind_of(path: Path, depth: int) -> str | None:
-    kind = next((kind for kind, is_kind in _KINDS.items() if is_kind(path)), None)
+    kind = next((kind for kind, (test, _) in _KINDS.items() if _load(test)(path)), None)
     if kind == "bag" and path.is_dir() and depth <= _MAX_FOLDER_DEPTH and not has_metadata(path):
         # One MCAP file among other recordings does not make their folder a bag that was cut off.
         inside = (found.paths[0] for found in _search(path, depth))
