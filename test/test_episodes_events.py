@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from rows import column, manifests, require_duckdb_for_events, table
 
 import mvsec_bridge
+from mvsec_bridge.episodes.event_pages import event_group
 from mvsec_bridge.episodes.event_reader import EventReader
 from mvsec_bridge.episodes.reader import Store
 from mvsec_bridge.episodes.shard_files import PageFile
@@ -43,7 +44,7 @@ def groups(draw):
 def shard(folder, parts, episode_id=0, live=False):
     file = PageFile(folder / "events_left" / "000000-0000.parquet", episode_id, live)
     for events in parts:
-        file.write(events)
+        file.write(event_group([events], episode_id, live))
     file.close()
     return file.path
 
@@ -94,6 +95,17 @@ def test_any_events_read_back_in_pyarrow_and_duckdb(tmp_path_factory, parts, epi
 def test_extreme_steps_many_groups_and_full_groups(tmp_path, stamps_ns, live):
     parts = list(map(random_events, stamps_ns))
     assert_readers_agree(shard(tmp_path, parts, live=live), Events.concatenate(parts))
+
+
+@pytest.mark.parametrize("count", [255, *range(256, 289), 4093, 2**16 + 1, 2**17 - 1, 2**17])
+def test_pixels_on_both_sides_of_256_take_nine_bits(tmp_path, count):
+    events = random_events(np.zeros(count))
+    events.x, events.y = np.random.default_rng(count).integers(0, 512, (2, count), np.uint16)
+    path = shard(tmp_path, [events])
+    if count >= 256:
+        stored = pq.read_metadata(path).row_group(0).column(2).total_compressed_size
+        assert stored <= count * 9 / 8 + 80
+    assert_readers_agree(path, events)
 
 
 def test_real_events_read_back(real_data, tmp_path):

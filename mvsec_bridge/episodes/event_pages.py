@@ -4,7 +4,7 @@ Time steps are packed to whole bytes. pyarrow's odd bit widths hide their repeat
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,50 +14,67 @@ from mvsec_bridge.episodes import pages
 from mvsec_bridge.episodes.pages import Bytes, Chunk, Column, Group, Page
 from mvsec_bridge.episodes.schema import EVENTS
 from mvsec_bridge.episodes.thrift import varint, zigzag
+from mvsec_bridge.episodes.zstd_blocks import MAX_BLOCK_BYTES, bit_block, closing_zeros
 from mvsec_bridge.samples import Array, Events
 
 # Time steps share a width within a block, so one long pause widens only this many.
 _BLOCK = 4096
 # Above this many events a second, packing them is most of the work.
 _HIGH_RATE = 4_000_000
-
-Parts = Sequence[Bytes]
-"""A page in parts that differ in their statistics."""
-
-
-class _Codec(NamedTuple):
-    code: int
-    compress: Callable[[Parts], bytes]
+# From this share of the rarer value on, high bytes of 0 and 1 are smallest as plain bits.
+_EVEN_SHARE = 1 / 7
+_LEAST_BITS = 256
 
 
-def _zstd(level: int, **tuning: int) -> _Codec:
-    parameters = zstandard.ZstdCompressionParameters.from_level(level, source_size=2**17, **tuning)
+class _Codec:
+    def __init__(self, code: int, compress: Callable[[Bytes], bytes]) -> None:
+        self.code, self.compress = code, compress
 
-    def compress(parts: Parts) -> bytes:
-        compressor = zstandard.ZstdCompressor(compression_params=parameters)
-        frame = compressor.compressobj(sum(map(len, parts)))
-        # Each part ends a block, and so gets a code of its own.
-        end_block = zstandard.COMPRESSOBJ_FLUSH_BLOCK
-        return b"".join(frame.compress(p) + frame.flush(end_block) for p in parts) + frame.flush()
+    def compress_planes(self, low: Array, high: Array) -> bytes:
+        """Compress the four bytes of each int32, of which the upper two are zero."""
+        return self.compress(b"".join([low.data, high.data, bytes(2 * len(low))]))
 
-    return _Codec(pages.ZSTD, compress)
+
+class _Zstd(_Codec):
+    def __init__(self, level: int, **tuning: int) -> None:
+        parameters = zstandard.ZstdCompressionParameters.from_level(
+            level, source_size=MAX_BLOCK_BYTES, **tuning
+        )
+        self._compressor = partial(zstandard.ZstdCompressor, compression_params=parameters)
+        super().__init__(pages.ZSTD, lambda data: self._compressor().compress(data))
+
+    def compress_planes(self, low: Array, high: Array) -> bytes:
+        frame = self._compressor().compressobj(4 * len(low))
+
+        def block(plane: Array) -> bytes:
+            """Each plane ends a block, and so gets a code of its own."""
+            return frame.compress(plane.data) + frame.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+
+        pack_high = bit_block if _are_even_bits(high) else block
+        return block(low) + pack_high(high) + closing_zeros(2 * len(low))
+
+
+def _are_even_bits(plane: Array) -> bool:
+    if not _LEAST_BITS <= len(plane) <= MAX_BLOCK_BYTES or plane.max() > 1:
+        return False
+    return _EVEN_SHARE < np.count_nonzero(plane) / len(plane) < 1 - _EVEN_SHARE
 
 
 _ENCODINGS = [pages.DELTA_BINARY_PACKED] * 2 + [pages.BYTE_STREAM_SPLIT] * 2 + [pages.PLAIN]
 _COLUMNS = list(map(Column.of, EVENTS, _ENCODINGS))
 
-_NONE = _Codec(pages.UNCOMPRESSED, b"".join)
-_LZ4 = _Codec(pages.LZ4_RAW, lambda parts: pa.compress(b"".join(parts), "lz4_raw", asbytes=True))
-_FAST = _zstd(1)
+_NONE = _Codec(pages.UNCOMPRESSED, bytes)
+_LZ4 = _Codec(pages.LZ4_RAW, partial(pa.compress, codec="lz4_raw", asbytes=True))
+_FAST = _Zstd(1)
 # Found by a search on DAVIS346 events. Steps and high bytes have few values, so long matches pay.
 _GREEDY = {"strategy": zstandard.STRATEGY_GREEDY, "search_log": 4}
-_STEPS = _zstd(5, min_match=7, hash_log=16, **_GREEDY)
-_PIXELS = _zstd(5, min_match=6, hash_log=8, **_GREEDY)
+_STEPS = _Zstd(5, min_match=7, hash_log=16, **_GREEDY)
+_PIXELS = _Zstd(5, min_match=6, hash_log=8, **_GREEDY)
 
 # A codec for each column, by haste: a high rate and a live rig each trade some space for time.
 _CODECS = (
     (_NONE, _STEPS, _PIXELS, _PIXELS, _FAST),
-    (_NONE, _zstd(3), _FAST, _FAST, _FAST),
+    (_NONE, _Zstd(3), _FAST, _FAST, _FAST),
     (_NONE, _NONE, _LZ4, _LZ4, _NONE),
 )
 
@@ -87,11 +104,6 @@ def _rising(t_ns: Array) -> bytes:
     return b"".join(parts)
 
 
-def _byte_planes(values: Array) -> Parts:
-    low, high = values.astype(np.uint8), (values >> 8).astype(np.uint8)
-    return low.data, high.data, bytes(2 * len(values))
-
-
 def event_group(pieces: Sequence[Events], episode_id: int, live: bool) -> Group:
     """Lay out sorted events as one row group."""
     events = Events.concatenate(pieces)
@@ -100,15 +112,14 @@ def event_group(pieces: Sequence[Events], episode_id: int, live: bool) -> Group:
 
 def _chunks(events: Events, episode_id: int, live: bool) -> Iterator[Chunk]:
     rows, first_ns, last_ns = len(events), int(events.t_ns[0]), int(events.t_ns[-1])
-    contents: tuple[Parts, ...] = (
-        [_constant(episode_id, rows)],
-        [_rising(events.t_ns)],
-        _byte_planes(events.x),
-        _byte_planes(events.y),
-        [np.packbits(events.p, bitorder="little").data],
-    )
+    polarities = np.packbits(events.p, bitorder="little").data
+    contents = (_constant(episode_id, rows), _rising(events.t_ns), events.x, events.y, polarities)
     spans = ((episode_id, episode_id), (first_ns, last_ns), None, None, None)
     codecs = _CODECS[live + (rows * 10**9 > _HIGH_RATE * (last_ns - first_ns))]
-    for column, codec, parts, span in zip(_COLUMNS, codecs, contents, spans, strict=True):
-        page = Page(rows, sum(map(len, parts)), codec.compress(parts))
+    for column, codec, content, span in zip(_COLUMNS, codecs, contents, spans, strict=True):
+        if isinstance(content, np.ndarray):
+            low, high = content.astype(np.uint8), (content >> 8).astype(np.uint8)
+            page = Page(rows, 4 * rows, codec.compress_planes(low, high))
+        else:
+            page = Page(rows, len(content), codec.compress(content))
         yield Chunk(column, codec.code, [page], span)
