@@ -86,7 +86,9 @@ class _Helper:
             self._process = subprocess.Popen(
                 [*start, *map(str, sys.path)],
                 pass_fds=shared,
-                **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
             )
 
     def take(self, job: Job) -> bool:

@@ -27,8 +27,7 @@ def parse_yaml(text: str, name: str) -> Any:
         )
     text = text.replace("\N{NO-BREAK SPACE}", " ")  # Text copied from a web page holds these.
     try:
-        _check_shape(text, name)
-        return yaml.load(text, Loader=yaml.CBaseLoader)
+        return _BoundedLoader(text, name).get_single_data()
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where = f"{name}, line {mark.line + 1}" if mark else name
@@ -36,22 +35,28 @@ def parse_yaml(text: str, name: str) -> Any:
         raise InputError(f"{where}: not valid YAML ({problem}). Correct the file.") from error
 
 
-def _check_shape(text: str, name: str) -> None:
-    """Refuse deep nesting, and aliases that would multiply into too many values."""
-    values = 0
-    open_nodes: list[tuple[str | None, int]] = []
-    values_by_anchor: dict[str | None, int] = {}
-    for event in yaml.parse(text, Loader=yaml.CBaseLoader):
+class _BoundedLoader(yaml.BaseLoader):
+    """Refuses deep nesting, and aliases that would multiply into too many values."""
+
+    def __init__(self, text: str, name: str) -> None:
+        super().__init__(text)
+        self._file_name, self._values = name, 0
+        self._open_nodes: list[tuple[str | None, int]] = []
+        self._values_by_anchor: dict[str | None, int] = {}
+
+    def get_event(self) -> yaml.Event:
+        event = super().get_event()
         if isinstance(event, yaml.CollectionStartEvent):
-            open_nodes.append((event.anchor, values))
+            self._open_nodes.append((event.anchor, self._values))
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, values_before = open_nodes.pop()
-            values_by_anchor[anchor] = values - values_before
+            anchor, values_before = self._open_nodes.pop()
+            self._values_by_anchor[anchor] = self._values - values_before
         elif isinstance(event, yaml.AliasEvent):
-            values += values_by_anchor.get(event.anchor, 0)
-        values += 1
-        if len(open_nodes) > MAX_YAML_DEPTH or values > MAX_YAML_VALUES:
+            self._values += self._values_by_anchor.get(event.anchor, 0)
+        self._values += 1
+        if len(self._open_nodes) > MAX_YAML_DEPTH or self._values > MAX_YAML_VALUES:
             raise InputError(
-                f"{name} is over the YAML limits of {MAX_YAML_DEPTH} levels and "
+                f"{self._file_name} is over the YAML limits of {MAX_YAML_DEPTH} levels and "
                 f"{MAX_YAML_VALUES} values. Check that it is the right file."
             )
+        return event

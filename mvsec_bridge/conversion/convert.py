@@ -35,10 +35,10 @@ def convert(
     ``rectify=False`` or ``config="rig_settings.yaml"``. A lone recording that fails raises its
     own error. Otherwise damage and failures raise ``IncompleteError`` once the rest is done.
     """
-    paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    paths = [Path(path).expanduser() for path in given]
     if not paths or jobs < 1:
         raise SettingsError("Give at least one input and one job.")
-    paths = [Path(path).expanduser() for path in paths]
     with ExitStack() as stack:
         helpers = None
         if not scheduler and jobs == 1 and (count := _helper_count(paths)):

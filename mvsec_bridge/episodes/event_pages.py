@@ -57,7 +57,7 @@ class _Zstd(_Codec):
 def _are_even_bits(plane: Array) -> bool:
     if not _LEAST_BITS <= len(plane) <= MAX_BLOCK_BYTES or plane.max() > 1:
         return False
-    return _EVEN_SHARE < np.count_nonzero(plane) / len(plane) < 1 - _EVEN_SHARE
+    return _EVEN_SHARE < int(np.count_nonzero(plane)) / len(plane) < 1 - _EVEN_SHARE
 
 
 _ENCODINGS = [pages.DELTA_BINARY_PACKED] * 2 + [pages.BYTE_STREAM_SPLIT] * 2 + [pages.PLAIN]
@@ -113,7 +113,13 @@ def event_group(pieces: Sequence[Events], episode_id: int, live: bool) -> Group:
 def _chunks(events: Events, episode_id: int, live: bool) -> Iterator[Chunk]:
     rows, first_ns, last_ns = len(events), int(events.t_ns[0]), int(events.t_ns[-1])
     polarities = np.packbits(events.p, bitorder="little").data
-    contents = (_constant(episode_id, rows), _rising(events.t_ns), events.x, events.y, polarities)
+    contents: tuple[Bytes | Array, ...] = (
+        _constant(episode_id, rows),
+        _rising(events.t_ns),
+        events.x,
+        events.y,
+        polarities,
+    )
     spans = ((episode_id, episode_id), (first_ns, last_ns), None, None, None)
     codecs = _CODECS[live + (rows * 10**9 > _HIGH_RATE * (last_ns - first_ns))]
     for column, codec, content, span in zip(_COLUMNS, codecs, contents, spans, strict=True):

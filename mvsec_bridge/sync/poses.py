@@ -84,6 +84,8 @@ class PoseTrack:
 
     def enclosing(self, t_ns: Any) -> tuple[Any, Any, Any]:
         """Return the rows before and after a time, or each of an array, and if it has a pose."""
+        before: Any
+        after: Any
         if isinstance(t_ns, np.ndarray):
             before, after = self.t_ns.searchsorted(t_ns, "right") - 1, self.t_ns.searchsorted(t_ns)
         else:
