@@ -33,7 +33,8 @@ class Frame:
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _received, (self._match, _packed(self.plan), self._lidar_depth)
+        assert self._lidar_depth is None, "Depth from lidar is made on threads, which share sweeps."
+        return _received, (self._match, _packed(self.plan))
 
     def image(self, camera: str) -> Image | None:
         """Return a camera's picture as uint8, H×W or RGB, under its own stamp."""
@@ -123,8 +124,8 @@ def _packed(plan: Plan) -> bytes:
 _unpacked = lru_cache(1)(pickle.loads)
 
 
-def _received(match: Match, plan: bytes, lidar_depth: LidarDepth | None) -> Frame:
-    return Frame(match, _unpacked(plan), lidar_depth)
+def _received(match: Match, plan: bytes) -> Frame:
+    return Frame(match, _unpacked(plan))
 
 
 def _eight_bit(pixels: Array) -> Array:

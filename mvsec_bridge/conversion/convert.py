@@ -3,19 +3,14 @@
 import os
 import uuid
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from mvsec_bridge.conversion.cores import helpers_for
 from mvsec_bridge.conversion.result import Conversion, IncompleteError
 from mvsec_bridge.errors import SettingsError
-from mvsec_bridge.helpers import Helpers
 
 PathLike = str | os.PathLike[str]
-# Less is converted by the time that a helper has started.
-_HELPED_BYTES = 16 * 2**20
-# The one process that reads cannot feed more.
-_MAX_HELPERS = 3
 
 
 def convert(
@@ -39,12 +34,7 @@ def convert(
     paths = [Path(path).expanduser() for path in given]
     if not paths or jobs < 1:
         raise SettingsError("Give at least one input and one job.")
-    with ExitStack() as stack:
-        helpers = None
-        if not scheduler and jobs == 1 and (count := _helper_count(paths)):
-            helpers = Helpers(count, "mvsec_bridge.episodes.frame_pages")
-            stack.callback(helpers.close)
-
+    with helpers_for(paths, None if scheduler else 1) as helpers:
         from mvsec_bridge.conversion.converter import Converter
         from mvsec_bridge.conversion.task import Task
         from mvsec_bridge.settings import load_settings
@@ -54,18 +44,11 @@ def convert(
         tasks = [Task(recording, loaded, salt=salt) for recording in find_recordings(paths, merge)]
         converter = Converter(Path(output).expanduser(), len(tasks), progress)
         if scheduler or min(jobs, len(tasks)) > 1:
+            if helpers:
+                helpers.close()  # Each job starts its own.
             converter.run_side_by_side(tasks, min(jobs, len(tasks)), scheduler)
         else:
             converter.run_in_turn(tasks, helpers)
     if converter.result.damaged or converter.result.failed:
         raise IncompleteError(converter.result)
     return converter.result
-
-
-def _helper_count(paths: list[Path]) -> int:
-    if not hasattr(os, "memfd_create"):
-        return 0
-    size = sum(os.path.getsize(path) for path in paths if os.path.isfile(path))
-    if size < _HELPED_BYTES and not any(map(os.path.isdir, paths)):
-        return 0
-    return min(len(os.sched_getaffinity(0)) - 1, _MAX_HELPERS)

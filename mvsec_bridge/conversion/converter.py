@@ -63,7 +63,10 @@ class Converter:
                     task, held = waiting.popleft(), stages.enter_context(ExitStack())
                     folder = held.enter_context(stage(self._dataset))
                     first_id = next_episode_id(self._dataset) + len(staged)
-                    pending = submit(Task.run, _portable(task), folder.resolve(), first_id)
+                    sharing = None if scheduler else jobs
+                    pending = submit(
+                        Task.work, _portable(task), folder.resolve(), first_id, sharing
+                    )
                     staged.append((task, held, folder, pending))
                 task, held, folder, pending = staged[0]
                 with self._reporting(task.recording):

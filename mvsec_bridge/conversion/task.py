@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from mvsec_bridge.conversion.cores import helpers_for
 from mvsec_bridge.conversion.fingerprint import ContentDigest, files_digest, recipe_digest
 from mvsec_bridge.episodes.writer import DatasetWriter
 from mvsec_bridge.errors import InputError
@@ -50,6 +51,11 @@ class Task:
     def check(self) -> str | None:
         """Return the fingerprint under which the dataset holds the recording, if it does."""
         return self._find_twin(*self._open())
+
+    def work(self, folder: Path, first_id: int, jobs: int | None) -> str | None:
+        """Run in a worker process, which shares its machine with other jobs."""
+        with helpers_for(self.recording.paths, jobs) as helpers:
+            return self.run(folder, first_id, helpers=helpers)
 
     def run(
         self,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mvsec_bridge.episodes import rows
-from mvsec_bridge.episodes.lanes import Encoders, Lanes
+from mvsec_bridge.episodes.lanes import Encoders, EncoderThreads, Lanes
 from mvsec_bridge.episodes.layout import TABLES, manifest_path, table_of, write_whole
 from mvsec_bridge.episodes.manifest import NOT_KEPT, Manifest, State, StreamRecord
 from mvsec_bridge.episodes.placeholders import fill_placeholders
@@ -51,7 +51,8 @@ class EpisodeWriter:
         manifest: Manifest,
         plan: Plan,
         lanes: Lanes,
-        encoders: Encoders,
+        threads: EncoderThreads,
+        helpers: Helpers | None,
         live: bool,
     ) -> None:
         self.manifest = manifest
@@ -59,7 +60,7 @@ class EpisodeWriter:
         self._dataset = dataset
         self._plan = plan
         self._lanes = lanes
-        self._encoders = encoders
+        self._threads, self._helpers = threads, helpers
         self._live = live
         self._tables: dict[str, Any] = {}
         self._last_partners: dict[str, tuple[int, int]] = {}
@@ -137,9 +138,14 @@ class EpisodeWriter:
         for table in self._tables.values():
             table.abandon()
 
+    def _encoders(self, table: str) -> Encoders:
+        """Threads suit pyarrow's long calls for raw samples, and frames that share their sweeps."""
+        if table in ("images", "lidar") or (table == "frames" and self._plan.projects_sweeps):
+            return self._threads
+        return self._helpers or self._threads
+
     def _submit(self, table: str, task: Callable[[], object], size: int = 0) -> None:
-        """Beside helpers, a thread is worth its turns at the GIL only for pyarrow's long calls."""
-        if isinstance(self._encoders, Helpers) and table not in ("images", "lidar"):
+        if self._encoders(table) is self._helpers:
             self._lanes.run_here(task)
         else:
             self._lanes.submit(table, task, size)
@@ -170,7 +176,7 @@ class EpisodeWriter:
             shard_bytes = self._plan.settings.shard_mb * 10**6
             kind = EventTable if name.startswith("events") else RowTable
             place = Place(self._dataset, name, self.manifest.episode_id, shard_bytes, self._live)
-            self._tables[name] = kind(place, self._encoders)
+            self._tables[name] = kind(place, self._encoders(name))
         return self._tables[name]
 
     def _blank_shape(self) -> tuple[int, int]:

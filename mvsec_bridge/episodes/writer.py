@@ -21,7 +21,7 @@ from mvsec_bridge.samples import Array
 from mvsec_bridge.sinks import Gravity
 
 # A file can wait. A rig cannot: this outlasts a 2 s stall at 18 M events/s.
-_QUEUE_BYTES = 48 * 2**20
+_QUEUE_BYTES = 32 * 2**20
 _LIVE_QUEUE_BYTES = 640 * 2**20
 _FLUSH_S = 0.4
 _CHECKPOINT_S = 1.5
@@ -135,10 +135,8 @@ class DatasetWriter:
         with layout.writing_to(self._shown), settled(self._dataset):
             episode_id = max(self._first_id or 0, layout.next_episode_id(self._dataset))
             manifest = Manifest(episode_id=episode_id, source=self._source, plan=plan.to_json())
-            # Frames share their sweeps, which only threads can do.
-            encoders = self._threads if plan.projects_sweeps else self._helpers or self._threads
             episode = EpisodeWriter(
-                self._dataset, manifest, plan, self._lanes, encoders, self._live
+                self._dataset, manifest, plan, self._lanes, self._threads, self._helpers, self._live
             )
             lock = episode_lock(self._dataset, episode_id)
             lock.acquire()

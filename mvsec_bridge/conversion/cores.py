@@ -1,0 +1,30 @@
+"""How many helper processes a conversion gets."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from mvsec_bridge.helpers import Helpers
+
+# Less is converted by the time that a helper has started.
+_HELPED_BYTES = 16 * 2**20
+# The one process that reads cannot feed more.
+_MAX_HELPERS = 3
+
+
+@contextmanager
+def helpers_for(paths: Sequence[Path], jobs: int | None) -> Iterator[Helpers | None]:
+    """Use one job's share of the cores. On a cluster, where ``jobs`` is None, that is one core.
+
+    Helpers need Linux. Elsewhere this yields None, and threads do their work.
+    """
+    if not hasattr(os, "memfd_create"):
+        yield None
+        return
+    count = 0
+    size = sum(map(os.path.getsize, filter(os.path.isfile, paths)))
+    if jobs and (size >= _HELPED_BYTES or any(map(os.path.isdir, paths))):
+        count = min(max(len(os.sched_getaffinity(0)) // jobs - 1, 0), _MAX_HELPERS)
+    with closing(Helpers(count, "mvsec_bridge.episodes.frame_pages")) as helpers:
+        yield helpers
