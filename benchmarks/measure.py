@@ -18,16 +18,7 @@ CLI = [sys.executable, "-m", "mvsec_bridge"]
 REAL_DATA = Path(
     os.environ.get("MVSEC_BRIDGE_TEST_DATA", Path(__file__).parents[2] / "shared/data")
 )
-
-# A child's peak memory starts from its parent's, so a small launcher stands between the two.
-_LAUNCHER = """
-import os, sys, time
-start = time.perf_counter()
-_, status, usage = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ), 0)
-with open(sys.argv[1], "w") as file:
-    print(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss, file=file)
-sys.exit(os.waitstatus_to_exitcode(status))
-"""
+_LAUNCHER = Path(__file__).with_name("launcher.py")
 
 
 @dataclass
@@ -54,9 +45,9 @@ class Table:
 
 
 def measure(argv: Sequence[object], **options: Any) -> Measure:
-    """Run a process to its end. Peak memory is that of its largest single process."""
+    """Run a process to its end. CPU time and peak memory include its helpers'."""
     with tempfile.NamedTemporaryFile("r") as figures:
-        command = [sys.executable, "-S", "-c", _LAUNCHER, figures.name, *map(str, argv)]
+        command = [sys.executable, "-I", "-S", _LAUNCHER, figures.name, *map(str, argv)]
         done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
         if done.returncode:
             raise RuntimeError(f"{' '.join(map(str, argv))} failed:\n{done.stderr}")

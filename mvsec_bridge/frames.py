@@ -34,7 +34,7 @@ class Frame:
 
     def __reduce__(self) -> tuple[Any, ...]:
         assert self._lidar_depth is None, "Depth from lidar is made on threads, which share sweeps."
-        return _received, (self._match, _packed(self.plan))
+        return _received, (self._match, self.plan.pickled)
 
     def image(self, camera: str) -> Image | None:
         """Return a camera's picture as uint8, H×W or RGB, under its own stamp."""
@@ -115,12 +115,7 @@ class Frame:
         return None if np.isnan(T_world_raw[0, 0]) else T_world_raw @ view.T_raw_view
 
 
-@lru_cache(1)
-def _packed(plan: Plan) -> bytes:
-    """A process that gets many frames unpacks their plan, and builds its maps, only once."""
-    return pickle.dumps(replace(plan, depth_ns_by_image_ns=None))
-
-
+# A process that gets many frames unpacks their plan, and builds its maps, only once.
 _unpacked = lru_cache(1)(pickle.loads)
 
 

@@ -1,7 +1,9 @@
 """What is decided for a recording before its first row: which streams and cameras make the rows."""
 
+import pickle
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -60,6 +62,11 @@ class Plan:
     def projects_sweeps(self) -> bool:
         """Whether depth is made here. An export's depth images may have come from lidar too."""
         return self.depth_source == "lidar" and not self.depth_streams
+
+    @cached_property
+    def pickled(self) -> bytes:
+        """For a process that renders frames. It needs no pairs, which may refer to open files."""
+        return pickle.dumps(replace(self, depth_ns_by_image_ns=None))
 
     def to_json(self) -> dict[str, Any]:
         plain = (

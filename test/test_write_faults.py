@@ -32,7 +32,11 @@ DEADLINE_S = 20
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
     [f"mvsec_bridge.cli.commands.{module.name}" for module in iter_modules(commands.__path__)]
-    + ["mvsec_bridge.conversion.convert", "mvsec_bridge.sources.recorded", "typer", "pytest"]
+    + [
+        f"mvsec_bridge.{name}"
+        for name in ("conversion.converter", "sources.bag", "sources.recorded")
+    ]
+    + ["typer", "pytest"]
 )
 
 

@@ -9,8 +9,8 @@ from mvsec_bridge.helpers import Helpers
 
 # Less is converted by the time that a helper has started.
 _HELPED_BYTES = 16 * 2**20
-# The one process that reads cannot feed more.
-_MAX_HELPERS = 3
+# Each takes some 100 MB, and the one process that reads can seldom feed more.
+_MAX_HELPERS = 2
 
 
 @contextmanager
