@@ -45,7 +45,10 @@ class Job:
 
 
 class Helpers:
-    """An executor for one thread. ``module`` is imported ahead, while the caller gets ready too."""
+    """An executor for one thread. ``module`` is imported ahead, while the caller gets ready too.
+
+    A call's arrays are only lent to it: it must not keep them, nor return views of them.
+    """
 
     def __init__(self, count: int, module: str) -> None:
         self.backlog = 2 * _SLOTS * count
@@ -94,7 +97,7 @@ class _Helper:
     def take(self, job: Job) -> bool:
         slot = self.free_slots[-1]
         try:
-            _store(job.call, self._slots[slot])
+            _store_call(job.call, self._slots[slot])
             self._socket.send(bytes([slot]))
         except (ValueError, OSError):  # Too large for a slot, or the process is gone.
             return False
@@ -139,9 +142,29 @@ def _map_slots(memory: int) -> list[mmap.mmap]:
     return [mmap.mmap(memory, _SLOT_BYTES, offset=slot * _SLOT_BYTES) for slot in range(_SLOTS)]
 
 
-def _store(value: object, slot: mmap.mmap) -> None:
+def _store_call(call: object, slot: mmap.mmap) -> None:
+    """Put the call's arrays apart from the rest, so that the helper can use them where they lie."""
+    arrays: list[pickle.PickleBuffer] = []
+    rest = pickle.dumps(call, protocol=5, buffer_callback=arrays.append)
     slot.seek(0)
-    pickle.dump(value, slot, protocol=5)
+    pickle.dump((rest, [array.raw().nbytes for array in arrays]), slot)
+    for array in arrays:
+        slot.seek(_aligned(slot.tell()))
+        slot.write(array.raw())
+
+
+def _load_call(slot: mmap.mmap) -> Callable[[], Any]:
+    slot.seek(0)
+    rest, sizes = pickle.load(slot)
+    arrays, end = [], slot.tell()
+    for size in sizes:
+        end = _aligned(end) + size
+        arrays.append(memoryview(slot)[end - size : end])
+    return pickle.loads(rest, buffers=arrays)
+
+
+def _aligned(offset: int) -> int:
+    return offset + -offset % 64
 
 
 def serve(channel: str, memory: str, module: str) -> None:
@@ -154,7 +177,9 @@ def serve(channel: str, memory: str, module: str) -> None:
         while request := caller.recv(1):
             slot, reply = slots[request[0]], _DONE
             try:
-                _store(pickle.loads(slot)(), slot)
+                result = _load_call(slot)()
+                slot.seek(0)
+                pickle.dump(result, slot, protocol=5)
             except Exception:
                 reply = _FAILED
             caller.send(bytes([reply]))

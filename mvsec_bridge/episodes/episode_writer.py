@@ -114,9 +114,11 @@ class EpisodeWriter:
             record.drop(NOT_KEPT, -1)
             record.written += 1
 
-    def flush(self) -> None:
+    def flush(self, final: bool = False) -> None:
         for name, table in self._tables.items():
-            self._submit(name, table.flush)
+            self._submit(name, partial(table.flush, final))
+        for name, table in self._tables.items():
+            self._submit(name, table.write_encoded)
 
     def checkpoint(self, gravity: Array | None) -> None:
         """Save the counts so far, for ``recover``."""
@@ -128,8 +130,7 @@ class EpisodeWriter:
     def finish(self, gravity: Array | None, then: Callable[[], None]) -> None:
         """Close the episode in the background, and call ``then`` there once it is whole."""
         self._describe(gravity)
-        for name, table in self._tables.items():
-            self._submit(name, partial(table.flush, final=True))
+        self.flush(final=True)
         closing = [self._lanes.submit(name, table.close) for name, table in self._tables.items()]
         self._lanes.submit("manifest", partial(self._finish, closing, then))
 

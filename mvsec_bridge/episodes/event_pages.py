@@ -66,15 +66,14 @@ _COLUMNS = list(map(Column.of, EVENTS, _ENCODINGS))
 _NONE = _Codec(pages.UNCOMPRESSED, bytes)
 _LZ4 = _Codec(pages.LZ4_RAW, partial(pa.compress, codec="lz4_raw", asbytes=True))
 _FAST = _Zstd(1)
-# Found by a search on DAVIS346 events. Steps and high bytes have few values, so long matches pay.
-_GREEDY = {"strategy": zstandard.STRATEGY_GREEDY, "search_log": 4}
-_STEPS = _Zstd(5, min_match=7, hash_log=16, **_GREEDY)
-_PIXELS = _Zstd(5, min_match=6, hash_log=8, **_GREEDY)
+# Found by a search on DAVIS346 events. High bytes have few values, so long matches pay.
+_STEPS = _Zstd(3, min_match=5, hash_log=17, chain_log=15, window_log=18)
+_PIXELS = _Zstd(5, min_match=7, hash_log=11, search_log=3, strategy=zstandard.STRATEGY_LAZY2)
 
 # A codec for each column, by haste: a high rate and a live rig each trade some space for time.
 _CODECS = (
     (_NONE, _STEPS, _PIXELS, _PIXELS, _FAST),
-    (_NONE, _Zstd(3), _FAST, _FAST, _FAST),
+    (_NONE, _STEPS, _FAST, _FAST, _FAST),
     (_NONE, _NONE, _LZ4, _LZ4, _NONE),
 )
 

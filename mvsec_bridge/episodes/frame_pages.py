@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from itertools import product
 from typing import Any
 
 import cv2
@@ -19,6 +20,7 @@ from mvsec_bridge.episodes.schema import DEPTH_COLUMNS, FRAMES
 from mvsec_bridge.episodes.thrift import varint
 from mvsec_bridge.frames import Frame
 from mvsec_bridge.samples import Array
+from mvsec_bridge.streams import CAMERAS
 
 PlacedFrame = tuple[Frame, int, tuple[int, int]]
 """The arguments of ``frame_row``."""
@@ -132,4 +134,7 @@ def frame_group(rows: Sequence[Row], episode_id: int) -> Group:
 
 
 def rendered_group(frames: Sequence[PlacedFrame], episode_id: int) -> Group:
+    # One camera at a time, whose maps then stay in the processor's cache.
+    for camera, (frame, *_) in product(CAMERAS, frames):
+        frame.image(camera)
     return frame_group([frame_row(*placed) for placed in frames], episode_id)

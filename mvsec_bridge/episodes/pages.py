@@ -145,8 +145,11 @@ def _schema_elements(field: pa.Field) -> list[Value]:
 
 def encode_footer(schema: pa.Schema, entries: list[bytes], rows: int) -> bytes:
     root = struct({4: binary(b"schema"), 5: i32(len(schema))})
-    # Arrow learns from this which lists have a fixed size.
-    arrow_schema = struct({1: binary(b"ARROW:schema"), 2: binary(b64encode(schema.serialize()))})
+    notes = {}
+    if any(map(pa.types.is_fixed_size_list, schema.types)):
+        # Parquet's own schema cannot tell Arrow that a list has a fixed size.
+        text = b64encode(schema.serialize())
+        notes = {5: list_of([struct({1: binary(b"ARROW:schema"), 2: binary(text)})])}
     ordered_by_type = struct({1: struct({})})
     footer = struct(
         {
@@ -154,7 +157,7 @@ def encode_footer(schema: pa.Schema, entries: list[bytes], rows: int) -> bytes:
             2: list_of([root, *(part for field in schema for part in _schema_elements(field))]),
             3: i64(rows),
             4: list_of([Value(STRUCT, entry) for entry in entries]),
-            5: list_of([arrow_schema]),
+            **notes,
             6: binary(b"mvsec_bridge"),
             7: list_of([ordered_by_type] * len(schema)),
         }

@@ -63,14 +63,14 @@ class Table:
     def _encode(self, encode: Callable[..., Group], *arguments: Any) -> None:
         """Have a row group encoded elsewhere. The groups are written in this order."""
         self._encoding.append(self._encoders.submit(encode, *arguments))
-        self._write_encoded(leave=self._encoders.backlog)
+        self.write_encoded(leave=self._encoders.backlog)
 
-    def _write_encoded(self, leave: int = 0) -> None:
+    def write_encoded(self, leave: int = 0) -> None:
         while self._encoding and (len(self._encoding) > leave or self._encoding[0].done()):
             self.write(self._encoding.popleft().result())
 
     def close(self) -> None:
-        """Call ``flush(final=True)`` first."""
+        """Close the open shard. To end the table, flush and ``write_encoded`` first."""
         if self._file is not None:
             self._file.close()
             self.shards.append(describe_shard(self._dataset, self._shard_name(), self._file.rows))
@@ -98,7 +98,6 @@ class RowTable(Table):
 
     def flush(self, final: bool = False) -> None:
         self._pass_on()
-        self._write_encoded()
 
     def _pass_on(self) -> None:
         items, self._items, self._bytes = self._items, [], 0
@@ -132,13 +131,12 @@ class EventTable(Table):
         self._write_groups(least=GROUP_EVENTS)
 
     def flush(self, final: bool = False) -> None:
-        """Put on disk all, or whatever has waited a second by its stamp or by the wall clock."""
+        """Give out all, or whatever has waited a second by its stamp or by the wall clock."""
         if self._newest:
             newest_ns, arrived = self._newest
             waited_ns = int((time.monotonic() - arrived) * 1e9)
             self._release(None if final or waited_ns > HOLD_NS else newest_ns + waited_ns)
         self._write_groups(least=1)
-        self._write_encoded()
 
     def take_late(self) -> int:
         """Return how many events came too late since the last call, from any one thread."""
