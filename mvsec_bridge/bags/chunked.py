@@ -2,7 +2,6 @@
 
 import re
 import struct
-import weakref
 import zlib
 from abc import abstractmethod
 from collections.abc import Callable
@@ -10,13 +9,11 @@ from io import BytesIO
 from typing import BinaryIO, NamedTuple
 
 from mvsec_bridge.bags.compression import decompress
-from mvsec_bridge.bags.shared_file import SharedFile
 from mvsec_bridge.bags.storage import MAX_NS, Chunk, Damage, Load, Record, Storage, Tally, Wanted
 from mvsec_bridge.limits import MAX_BAG_HEADER_BYTES, MAX_CHUNK_BYTES, MAX_CHUNK_MESSAGES
 
-# A chunk of large messages is read around those that nobody wants. Any other is read at once.
-_LARGE_MESSAGE_BYTES = 2**16
-_SMALL_BUFFER_BYTES, _LARGE_BUFFER_BYTES = 2**13, 2**21
+# Small messages come from this buffer. Large ones are read straight from the file, or skipped.
+_BUFFER_BYTES = 32 * 2**10
 _SEARCH_BYTES = 64 * 2**10
 _SIGNATURE_BYTES = 64
 _MAX_RESUMES = 1000
@@ -41,8 +38,7 @@ class ChunkedStorage(Storage):
         self._broken_topic = ""
         # Where the records end. It is the file's size unless a footer shows the file to be whole.
         self._end = self.size
-        self._opened: Callable[[], SharedFile | None] = lambda: None
-        with self.path.open("rb") as file:
+        with self._open() as file:
             try:
                 self._read_index(file)
                 self._read_totals(file)
@@ -87,11 +83,8 @@ class ChunkedStorage(Storage):
     def _resume(self, file: BinaryIO, position: int, end: int, span_ns: range) -> int:
         """Return where the next message after a bad record starts, or ``end``."""
 
-    def _open(self) -> SharedFile:
-        """The file stays open for as long as one of its chunks waits to be read."""
-        shared = self._opened() or SharedFile(self.path)
-        self._opened = weakref.ref(shared)
-        return shared
+    def _open(self) -> BinaryIO:
+        return self.path.open("rb", buffering=_BUFFER_BYTES)
 
     def _take(self, file: BinaryIO, length: int) -> bytes:
         """Read a part of a header or an index."""
@@ -173,21 +166,19 @@ class ChunkedStorage(Storage):
         self._lose("cut_short", 1, f"is cut short after byte {position}{inside}")
 
     def prepare(self, chunk: Chunk, wanted: Wanted) -> Load:
-        shared = self._open()
         if chunk.length:
             body = Body(chunk.position, chunk.length)
         else:
-            try:
-                body = self._body(shared.reader(_SMALL_BUFFER_BYTES), chunk.position)
-            except struct.error as error:
-                raise Damage("its header is malformed") from error
-        buffer_bytes = _SMALL_BUFFER_BYTES
-        if not body.codec and body.length < _LARGE_MESSAGE_BYTES * sum(chunk.counts.values()):
-            buffer_bytes += min(body.length, _LARGE_BUFFER_BYTES)
+            with self._open() as file:
+                try:
+                    body = self._body(file, chunk.position)
+                except struct.error as error:
+                    raise Damage("its header is malformed") from error
 
         def run() -> list[Record]:
-            span_ns = range(chunk.first_ns, chunk.last_ns + 1)
-            return self._read_body(shared.reader(buffer_bytes), body, span_ns, wanted, None)[0]
+            with self._open() as file:
+                span_ns = range(chunk.first_ns, chunk.last_ns + 1)
+                return self._read_body(file, body, span_ns, wanted, None)[0]
 
         return Load(run, body.unpacked_bytes if body.codec else 0)
 

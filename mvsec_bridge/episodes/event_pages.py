@@ -127,4 +127,4 @@ def _chunks(events: Events, episode_id: int, live: bool) -> Iterator[Chunk]:
             page = Page(rows, 4 * rows, codec.compress_planes(low, high))
         else:
             page = Page(rows, len(content), codec.compress(content))
-        yield Chunk(column, codec.code, [page], span)
+        yield pages.encode_chunk(column, codec.code, [page], span)

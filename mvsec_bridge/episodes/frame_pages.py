@@ -29,6 +29,7 @@ _WITH_STATISTICS = ("episode_id", "frame_idx", "stamp_ns")
 _STRUCT_CODES = {"int32": "i", "int64": "q", "float": "f"}
 # Definition levels of a list: it is empty, or here is an element that is not null.
 _EMPTY, _ELEMENT = 1, 3
+_SHORT_BYTES = 1024
 _COMPRESSORS: dict[int, Callable[..., bytes]] = {
     pages.ZSTD: zstandard.compress,
     # The low bytes of depth are noise, which this passes over quickly.
@@ -56,15 +57,21 @@ def _list_levels(*sizes: int) -> tuple[int, bytes]:
     return sum(counts), repeats + defined
 
 
+# Many columns are the same in every row group.
+@lru_cache(64)
+def _short(column: Column, levels: int, body: bytes, span: Any = None) -> Chunk:
+    return _plain(column, levels, body, span)
+
+
 def _plain(column: Column, levels: int, body: bytes, span: Any = None) -> Chunk:
     """A few numbers, or JPEGs: a codec would only cost time, and placeholders must lie bare."""
-    return Chunk(column, pages.UNCOMPRESSED, [Page(levels, len(body), body)], span)
+    return pages.encode_chunk(column, pages.UNCOMPRESSED, [Page(levels, len(body), body)], span)
 
 
 def _numbers(column: Column, code: str, cells: Sequence[Any]) -> Chunk:
     body = _scalar_levels((True,) * len(cells)) + struct.pack(f"<{len(cells)}{code}", *cells)
     span = (int(min(cells)), int(max(cells))) if column.path[0] in _WITH_STATISTICS else None
-    return _plain(column, len(cells), body, span)
+    return _short(column, len(cells), body, span)
 
 
 def _strings(column: Column, cells: Sequence[str | bytes | None]) -> Chunk:
@@ -73,12 +80,13 @@ def _strings(column: Column, cells: Sequence[str | bytes | None]) -> Chunk:
         if cell is not None:
             data = cell.encode(errors="replace") if isinstance(cell, str) else cell
             parts += len(data).to_bytes(4, "little"), data
-    return _plain(column, len(cells), b"".join(parts))
+    body = b"".join(parts)
+    return (_short if len(body) < _SHORT_BYTES else _plain)(column, len(cells), body)
 
 
 def _short_lists(column: Column, dtype: str, cells: Sequence[Any]) -> Chunk:
     count, levels = _list_levels(*map(len, cells))
-    return _plain(column, count, levels + np.concatenate(cells, dtype=dtype).tobytes())
+    return _short(column, count, levels + np.concatenate(cells, dtype=dtype).tobytes())
 
 
 def _write_depth(depth_m: Array, target: Array) -> None:
@@ -96,7 +104,7 @@ def _maps(
 ) -> Chunk:
     """Give each map a page of its own, so that none is copied to join them."""
     if not any(cell.size for cell in cells):
-        return _plain(column, *_list_levels(*[0] * len(cells)))
+        return _short(column, *_list_levels(*[0] * len(cells)))
     compressed = []
     for cell in cells:
         count, levels = _list_levels(cell.size)
@@ -105,7 +113,7 @@ def _maps(
         if cell.size:
             write(cell, page[len(levels) :])
         compressed.append(Page(count, len(page), _COMPRESSORS[codec](page)))
-    return Chunk(column, codec, compressed)
+    return pages.encode_chunk(column, codec, compressed)
 
 
 def _encoder(field: pa.Field) -> Callable[[Sequence[Any]], Chunk]:

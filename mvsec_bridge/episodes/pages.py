@@ -6,7 +6,7 @@ the rest of a conversion. Field ids and codes are those of parquet.thrift.
 
 from base64 import b64encode
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -32,6 +32,7 @@ _PHYSICAL = {"bool": 0, "uint16": 1, "int32": 1, "int64": 2, "float": 4, "double
 _PHYSICAL |= {"binary": 6, "string": 6}
 _CONVERTED = {"string": 0, "uint16": 12}
 _LIST, _REPEATED, _DATA_PAGE = 3, 2, 0
+_OFFSET_FOLLOWS = i64(0)._replace(data=b"")
 
 Bytes = bytes | memoryview
 
@@ -57,35 +58,47 @@ class Page(NamedTuple):
 
 
 class Chunk(NamedTuple):
-    """One column of a row group. ``span`` is the least and the greatest of an integer column."""
+    """One column of a row group. Its footer entry has its offset between a head and a tail."""
 
-    column: Column
-    codec: int
-    pages: Sequence[Page]
-    span: tuple[int, int] | None = None
+    parts: list[Bytes]
+    plain_bytes: int
+    stored_bytes: int
+    entry_head: bytes
+    entry_tail: bytes
 
 
-# Most columns of `frames` have the same sizes in every row group.
+def encode_chunk(
+    column: Column, codec: int, pages: Sequence[Page], span: tuple[int, int] | None = None
+) -> Chunk:
+    """``span`` is the least and the greatest value of an integer column."""
+    parts: list[Bytes] = []
+    levels = plain = stored = 0
+    for page in pages:
+        header = _page_header(column.encoding, page.levels, page.plain_bytes, len(page.body))
+        parts += header, page.body
+        levels += page.levels
+        plain += len(header) + page.plain_bytes
+        stored += len(header) + len(page.body)
+    metadata = _column_fields(column, codec) + fields(
+        {5: i64(levels), 6: i64(plain), 7: i64(stored), 9: _OFFSET_FOLLOWS}, 4
+    )
+    statistics = fields({12: _statistics(column, span)}, 9) if span else b""
+    head = fields({2: i64(0), 3: Value(STRUCT, metadata)})
+    return Chunk(parts, plain, stored, head, statistics + b"\0\0")
+
+
+# Most pages of `frames` have the same sizes in every row group.
 @lru_cache(256)
 def _page_header(encoding: int, levels: int, plain_bytes: int, stored_bytes: int) -> bytes:
     values = struct({1: i32(levels), 2: i32(encoding), 3: i32(RLE), 4: i32(RLE)})
     return struct({1: i32(_DATA_PAGE), 2: i32(plain_bytes), 3: i32(stored_bytes), 5: values}).data
 
 
-@lru_cache(256)
-def _chunk_start(column: Column, codec: int, levels: int, plain: int, stored: int) -> bytes:
-    """Return a chunk's footer entry, up to where its offset follows."""
-    metadata = {
-        1: i32(column.physical),
-        2: list_of([i32(RLE), i32(column.encoding)]),
-        3: list_of([binary(name.encode()) for name in column.path]),
-        4: i32(codec),
-        5: i64(levels),
-        6: i64(plain),
-        7: i64(stored),
-        9: i64(0)._replace(data=b""),
-    }
-    return fields({2: i64(0), 3: Value(STRUCT, fields(metadata))})
+@cache
+def _column_fields(column: Column, codec: int) -> bytes:
+    encodings = list_of([i32(RLE), i32(column.encoding)])
+    path = list_of([binary(name.encode()) for name in column.path])
+    return fields({1: i32(column.physical), 2: encodings, 3: path, 4: i32(codec)})
 
 
 def _statistics(column: Column, span: tuple[int, int]) -> Value:
@@ -101,7 +114,7 @@ class Group(NamedTuple):
     data: bytes
     plain_bytes: int
     chunks: list[tuple[bytes, int, bytes]]
-    """Each column's footer entry, as what stands before and after its offset in ``data``."""
+    """The head of each column's footer entry, its offset in ``data``, and the tail."""
 
     def entry(self, offset: int) -> bytes:
         """Return the footer's entry for this group, once it is written at ``offset``."""
@@ -114,19 +127,11 @@ class Group(NamedTuple):
 def encode_group(chunks: Iterable[Chunk], rows: int) -> Group:
     parts: list[Bytes] = []
     entries, offset, total_bytes = [], 0, 0
-    for column, codec, pages, span in chunks:
-        levels = plain = stored = 0
-        for page in pages:
-            header = _page_header(column.encoding, page.levels, page.plain_bytes, len(page.body))
-            parts += header, page.body
-            levels += page.levels
-            plain += len(header) + page.plain_bytes
-            stored += len(header) + len(page.body)
-        statistics = fields({12: _statistics(column, span)}, 9) if span else b""
-        start = _chunk_start(column, codec, levels, plain, stored)
-        entries.append((start, offset, statistics + b"\0\0"))
-        offset += stored
-        total_bytes += plain
+    for chunk in chunks:
+        parts += chunk.parts
+        entries.append((chunk.entry_head, offset, chunk.entry_tail))
+        offset += chunk.stored_bytes
+        total_bytes += chunk.plain_bytes
     return Group(rows, b"".join(parts), total_bytes, entries)
 
 

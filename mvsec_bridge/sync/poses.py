@@ -4,20 +4,20 @@ The quaternion maths is written out because importing SciPy's rotations takes lo
 converting a short bag. The tests hold it to SciPy's results.
 """
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from copy import copy
 from typing import Any
 
 import numpy as np
 
 from mvsec_bridge.samples import Array
 
-Parts = Sequence[Any]
+Parts = Sequence[Any] | Array
 """The values of a pose as 7 floats or as 7 arrays. For a single pose, floats are far quicker."""
 
-# A smaller angle between two rotations gives the same weights, until they become 0 / 0.
-_LEAST_ANGLE_RAD = 1e-9
+# Rounding must not take a cosine to 1, where both weights of SLERP are 0, nor past it.
+_BELOW_ONE = 1 - 2e-15
 
 
 def to_matrices(values: Array) -> Array:
@@ -25,7 +25,7 @@ def to_matrices(values: Array) -> Array:
     return _matrices(np.asarray(values, np.float64).reshape(-1, 7).T)
 
 
-def _matrices(pose: Parts | Array) -> Array:
+def _matrices(pose: Parts) -> Array:
     x, y, z, w = _unit(*pose[3:])
     zero = abs(w) * 0
     rows = [
@@ -64,7 +64,8 @@ def from_matrices(matrices: Array) -> Array:
 
 def is_valid(values: Array) -> Array:
     """Tell which poses can be used. Trackers send NaN or a zero quaternion when they are lost."""
-    return np.isfinite(values).all(axis=1) & (np.abs(values[:, 3:]).max(axis=1, initial=0) > 1e-6)
+    largest = np.abs(values[:, 3:]).max(axis=1, initial=0)
+    return np.isfinite(values).all(axis=1) & (largest > 1e-6) & (largest < 1e100)
 
 
 class PoseTrack:
@@ -78,8 +79,12 @@ class PoseTrack:
         self.max_gap_ns = max_gap_ns
 
     def __getitem__(self, rows: slice | Array) -> "PoseTrack":
-        part = copy(self)
-        part.t_ns, part.values = self.t_ns[rows], self.values[rows]
+        part = object.__new__(PoseTrack)  # These rows need no checking and no sorting.
+        part.t_ns, part.values, part.max_gap_ns = (
+            self.t_ns[rows],
+            self.values[rows],
+            self.max_gap_ns,
+        )
         return part
 
     def enclosing(self, t_ns: Any) -> tuple[Any, Any, Any]:
@@ -103,11 +108,13 @@ class PoseTrack:
             return np.full((np.size(asked_ns), 4, 4), np.nan)
         before, after, known = self.enclosing(asked_ns)
         gap_ns = self.t_ns[after] - self.t_ns[before]
-        fraction = (asked_ns - self.t_ns[before]) * known / np.maximum(gap_ns, 1)
-        start, end = list(self.values[before].T), list(self.values[after].T)
-        matrices = _matrices(_between(start, end, fraction))
-        if not known.all():
-            matrices[~known] = np.nan
+        fraction = (asked_ns - self.t_ns[before]) * known / (gap_ns + (gap_ns == 0))
+        start, end = self.values[before].T, self.values[after].T
+        if isinstance(asked_ns, int):
+            pose = _between(start.tolist(), end.tolist(), float(fraction), math.acos, math.sin)
+            return _matrices(pose) if known else np.full((1, 4, 4), np.nan)
+        matrices = _matrices(_between(start, end, fraction, np.arccos, np.sin))
+        matrices[~known] = np.nan
         return matrices
 
     def moved(self, T_this_other: Array) -> "PoseTrack":
@@ -116,13 +123,13 @@ class PoseTrack:
         return PoseTrack(self.t_ns, values, self.max_gap_ns)
 
 
-def _between(start: Parts, end: Parts, fraction: Any) -> Parts:
+def _between(start: Parts, end: Parts, fraction: Any, arccos: Any, sin: Any) -> Parts:
     """Interpolate position linearly and rotation by SLERP, the short way round."""
     position = [a + fraction * (b - a) for a, b in zip(start[:3], end[:3], strict=True)]
     pairs = list(zip(_unit(*start[3:]), _unit(*end[3:]), strict=True))
     cosine = sum(a * b for a, b in pairs)
-    angle_rad = np.maximum(np.arccos(np.minimum(abs(cosine), 1)), _LEAST_ANGLE_RAD)
-    start_weight = np.sin((1 - fraction) * angle_rad)
-    end_weight = np.copysign(np.sin(fraction * angle_rad), cosine)
+    angle_rad = arccos(abs(cosine) * _BELOW_ONE)
+    start_weight = sin((1 - fraction) * angle_rad)
+    end_weight = sin(fraction * angle_rad) * (1 - 2 * (cosine < 0))
     # The quaternion is normalised later.
     return position + [start_weight * a + end_weight * b for a, b in pairs]
