@@ -12,7 +12,7 @@ from benchmarks.limit import limit_s
 from benchmarks.measure import CLI, Measure, Table, fresh, measure, recording
 
 SCRIPT = Path(__file__).with_name("peer_script.py")
-RUNS = 5
+RUNS = 9
 WORKLOADS = [
     ("indoor, 20 s, 0.2 M/s", "eventcv", {"seconds": 20, "without": "visensor,blended"}),
     (

@@ -2,7 +2,7 @@
 
 import pickle
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -40,6 +40,21 @@ class Frame:
         """Return a camera's picture as uint8, H×W or RGB, under its own stamp."""
         view = self.plan.views[camera]
         return self._mapped(f"image_{camera}", lambda pixels: view.image(_eight_bit(pixels)))
+
+    @staticmethod
+    def prepare_images(frames: Sequence["Frame"]) -> None:
+        """Compute the pictures of some frames of one plan together, which is quicker."""
+        for camera, view in frames[0].plan.views.items():
+            stream = f"image_{camera}"
+            due = {
+                frame: raw
+                for frame in frames
+                if isinstance(raw := frame.partners.get(stream), Image)
+                and stream not in frame._parts
+            }
+            moved = view.images([_eight_bit(raw.pixels) for raw in due.values()])
+            for (frame, raw), pixels in zip(due.items(), moved, strict=True):
+                frame._parts.setdefault(stream, replace(raw, pixels=pixels))
 
     def seg(self) -> Image | None:
         return self._mapped("seg", self.plan.views["left"].labels)

@@ -41,3 +41,15 @@ def test_no_pose_outside_the_track_or_in_a_gap_but_one_on_every_sample():
     asked_ns = [-1, 0, 100 * MS, 250 * MS, 300 * MS, 501 * MS, 501 * MS + 1]
     known = ~np.isnan(PoseTrack(t_ns, values, 250 * MS).at(asked_ns)).any(axis=(1, 2))
     assert known.tolist() == [False, True, True, True, False, True, False]
+
+
+def test_one_time_gives_what_an_array_of_times_does_also_at_rest_and_on_wild_values():
+    values, t_ns = random_poses(8), EPOCH_NS + np.array([0, 1, 2, 3, 4, 5, 40, 41]) * 10 * MS
+    values[1], values[2] = values[0], values[0] * [1, 1, 1, -3, -3, -3, -3]
+    values[4, 3:] = 1e200
+    track = PoseTrack(t_ns, values, 250 * MS)
+    asked_ns = EPOCH_NS + np.arange(-1, 84) * 5 * MS
+    poses = np.concatenate([track.at(time_ns) for time_ns in asked_ns.tolist()])
+    np.testing.assert_allclose(poses, track.at(asked_ns), atol=1e-14)
+    np.testing.assert_allclose(poses[1:6], to_matrices(values[[0] * 5]), atol=1e-14)
+    assert np.isfinite(poses[:, 0, 0]).sum() == 11 + 3

@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import pytest
 from cameras import LENSES, SIZE, K, P, moved, opencv_pixels, turned_view
+from scipy.ndimage import map_coordinates
 
 from mvsec_bridge.errors import CalibrationError
 from mvsec_bridge.geometry.calibration import make_camera
@@ -146,3 +147,21 @@ def test_events_are_drawn_over_depth():
     drawn = draw_events(rgb, x, np.zeros(5), np.array([1, 0, 1, 1, 1], bool))
     assert drawn[0].tolist() == [*rgb[0, :2].tolist(), [255, 40, 40], [0, 110, 255]]
     assert not colour_depth(np.full((2, 2), np.nan, np.float32)).any()
+
+
+def test_images_that_are_resampled_together_equal_those_alone_and_scipy_s():
+    view, rng = turned_view(), np.random.default_rng(3)
+    pictures = [rng.integers(0, 256, SHAPE, np.uint8) for _ in range(7)]
+    pictures.insert(2, rng.integers(0, 256, (*SHAPE, 3), np.uint8))
+    rays = view.rays @ view.T_raw_view[:3, :3].T
+    u, v = np.moveaxis(View(view.camera, rectify=False).project(rays), -1, 0)
+    inside = (u >= 0) & (u <= SIZE[0] - 1) & (v >= 0) & (v <= SIZE[1] - 1)
+    unseen = (u < -1) | (u > SIZE[0]) | (v < -1) | (v > SIZE[1])
+    assert inside.any() and unseen.any()
+    for raw, together in zip(pictures, view.images(pictures), strict=True):
+        np.testing.assert_array_equal(together, view.image(raw))
+        assert not together[unseen].any()
+        plane, ours = np.atleast_3d(raw)[..., -1].astype(float), np.atleast_3d(together)[..., -1]
+        expected = map_coordinates(plane, [v[inside], u[inside]], order=1)
+        # OpenCV 4 rounds positions to 1/32 pixel, which on noise is worth up to 8 levels.
+        assert abs(ours[inside] - expected).max() < 9

@@ -13,7 +13,7 @@ from mvsec_bridge.episodes.lanes import Encoders, EncoderThreads, Lanes
 from mvsec_bridge.episodes.layout import TABLES, manifest_path, table_of, write_whole
 from mvsec_bridge.episodes.manifest import NOT_KEPT, Manifest, State, StreamRecord
 from mvsec_bridge.episodes.placeholders import fill_placeholders
-from mvsec_bridge.episodes.tables import EventTable, Place, RowTable
+from mvsec_bridge.episodes.tables import EventTable, FrameTable, Place, RowTable
 from mvsec_bridge.frames import Frame
 from mvsec_bridge.helpers import Helpers
 from mvsec_bridge.plan import Plan
@@ -22,6 +22,7 @@ from mvsec_bridge.samples import Array, Events, Image, Snapshot, Timed
 _EVENT_BYTES = 13
 _SERIES_ROW_BYTES = 160
 _JPEG_RATIO = 4
+_KINDS = {"frames": FrameTable, "events_left": EventTable, "events_right": EventTable}
 _SIZED_STREAMS = ("image_left", "depth_left", "depth_rect_left", "events_left", "events_right")
 
 
@@ -175,7 +176,7 @@ class EpisodeWriter:
     def _table(self, name: str) -> Any:
         if name not in self._tables:
             shard_bytes = self._plan.settings.shard_mb * 10**6
-            kind = EventTable if name.startswith("events") else RowTable
+            kind = _KINDS.get(name, RowTable)
             place = Place(self._dataset, name, self.manifest.episode_id, shard_bytes, self._live)
             self._tables[name] = kind(place, self._encoders(name))
         return self._tables[name]

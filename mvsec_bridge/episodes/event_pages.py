@@ -109,6 +109,10 @@ def event_group(pieces: Sequence[Events], episode_id: int, live: bool) -> Group:
     return pages.encode_group(_chunks(events, episode_id, live), len(events))
 
 
+def event_groups(pieces: Sequence[Events], episode_id: int, live: bool) -> list[Group]:
+    return [event_group(pieces, episode_id, live)]
+
+
 def _chunks(events: Events, episode_id: int, live: bool) -> Iterator[Chunk]:
     rows, first_ns, last_ns = len(events), int(events.t_ns[0]), int(events.t_ns[-1])
     polarities = np.packbits(events.p, bitorder="little").data

@@ -3,7 +3,6 @@
 import struct
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from itertools import product
 from typing import Any
 
 import cv2
@@ -20,7 +19,6 @@ from mvsec_bridge.episodes.schema import DEPTH_COLUMNS, FRAMES
 from mvsec_bridge.episodes.thrift import varint
 from mvsec_bridge.frames import Frame
 from mvsec_bridge.samples import Array
-from mvsec_bridge.streams import CAMERAS
 
 PlacedFrame = tuple[Frame, int, tuple[int, int]]
 """The arguments of ``frame_row``."""
@@ -141,8 +139,8 @@ def frame_group(rows: Sequence[Row], episode_id: int) -> Group:
     return pages.encode_group(chunks, len(rows))
 
 
-def rendered_group(frames: Sequence[PlacedFrame], episode_id: int) -> Group:
-    # One camera at a time, whose maps then stay in the processor's cache.
-    for camera, (frame, *_) in product(CAMERAS, frames):
-        frame.image(camera)
-    return frame_group([frame_row(*placed) for placed in frames], episode_id)
+def rendered_groups(frames: Sequence[PlacedFrame], episode_id: int, group_rows: int) -> list[Group]:
+    Frame.prepare_images([frame for frame, *_ in frames])
+    rows = [frame_row(*placed) for placed in frames]
+    starts = range(0, len(rows), group_rows)
+    return [frame_group(rows[start : start + group_rows], episode_id) for start in starts]

@@ -7,15 +7,16 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mvsec_bridge.episodes.event_pages import event_group
+from mvsec_bridge.episodes.event_pages import event_groups
 from mvsec_bridge.episodes.event_sorter import HOLD_NS, EventQueue, EventSorter
-from mvsec_bridge.episodes.frame_pages import rendered_group
+from mvsec_bridge.episodes.frame_pages import rendered_groups
 from mvsec_bridge.episodes.lanes import Encoders
 from mvsec_bridge.episodes.layout import shard_name
 from mvsec_bridge.episodes.manifest import Shard
 from mvsec_bridge.episodes.pages import Group
 from mvsec_bridge.episodes.placeholders import checksum
 from mvsec_bridge.episodes.shard_files import GROUP_BYTES, ShardFile, file_kind
+from mvsec_bridge.geometry.view import IMAGES_AT_ONCE
 from mvsec_bridge.helpers import Job
 from mvsec_bridge.samples import Events
 from mvsec_bridge.sync.windows import in_time_order
@@ -46,7 +47,7 @@ class Table:
         self.shards: list[Shard] = []
         self._dataset, self._name, self._episode_id, self._shard_bytes, self._live = place
         self._encoders = encoders
-        self._encoding: deque[Future[Group] | Job] = deque()
+        self._encoding: deque[Future[list[Group]] | Job] = deque()
         self._file: ShardFile | None = None
 
     def _shard_name(self) -> str:
@@ -60,14 +61,15 @@ class Table:
         if self._file.size >= self._shard_bytes or self._file.groups >= SHARD_GROUPS:
             self.close()
 
-    def _encode(self, encode: Callable[..., Group], *arguments: Any) -> None:
-        """Have a row group encoded elsewhere. The groups are written in this order."""
+    def _encode(self, encode: Callable[..., list[Group]], *arguments: Any) -> None:
+        """Have row groups encoded elsewhere. They are written in this order."""
         self._encoding.append(self._encoders.submit(encode, *arguments))
         self.write_encoded(leave=self._encoders.backlog)
 
     def write_encoded(self, leave: int = 0) -> None:
         while self._encoding and (len(self._encoding) > leave or self._encoding[0].done()):
-            self.write(self._encoding.popleft().result())
+            for group in self._encoding.popleft().result():
+                self.write(group)
 
     def close(self) -> None:
         """Close the open shard. To end the table, flush and ``write_encoded`` first."""
@@ -92,19 +94,31 @@ class RowTable(Table):
     def add(self, item: Any, size: int) -> None:
         self._items.append(item)
         self._bytes += size
-        waiting = self._file.waiting_bytes if self._file else 0
-        if self._bytes + waiting >= GROUP_BYTES or len(self._items) >= _GATHERED_ITEMS:
-            self._pass_on()
+        if self._has_enough() or len(self._items) >= _GATHERED_ITEMS:
+            self.flush()
 
     def flush(self, final: bool = False) -> None:
-        self._pass_on()
+        if self._items:
+            self._pass_on()
+            self._items, self._bytes = [], 0
+
+    def _has_enough(self) -> bool:
+        return self._bytes + (self._file.waiting_bytes if self._file else 0) >= GROUP_BYTES
 
     def _pass_on(self) -> None:
-        items, self._items, self._bytes = self._items, [], 0
-        if items and self._name == "frames":
-            self._encode(rendered_group, items, self._episode_id)
-        elif items:
-            self.write(items)
+        self.write(self._items)
+
+
+class FrameTable(RowTable):
+    """Gathers frames that are not rendered yet, in numbers that are rectified together."""
+
+    def _has_enough(self) -> bool:
+        is_whole = len(self._items) % IMAGES_AT_ONCE == 0
+        return self._bytes >= GROUP_BYTES * (1 if is_whole else IMAGES_AT_ONCE)
+
+    def _pass_on(self) -> None:
+        groups = max(1, self._bytes // GROUP_BYTES)
+        self._encode(rendered_groups, self._items, self._episode_id, -(-len(self._items) // groups))
 
 
 class EventTable(Table):
@@ -150,7 +164,7 @@ class EventTable(Table):
     def _write_groups(self, least: int) -> None:
         while self._sorted.count >= least:
             pieces = self._sorted.take(GROUP_EVENTS)
-            self._encode(event_group, pieces, self._episode_id, self._live)
+            self._encode(event_groups, pieces, self._episode_id, self._live)
         while self._strays.count >= least:
             strays = in_time_order(Events.concatenate(self._strays.take(GROUP_EVENTS)))
-            self._encode(event_group, [strays], self._episode_id, self._live)
+            self._encode(event_groups, [strays], self._episode_id, self._live)

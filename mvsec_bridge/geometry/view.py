@@ -1,5 +1,6 @@
 """The camera that rows describe: the rectified one, or the raw one as it is."""
 
+from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -12,7 +13,7 @@ from mvsec_bridge.geometry.lens import Lens, pixel_grid, turn_rays
 from mvsec_bridge.samples import Array, CameraInfo, Events
 from mvsec_bridge.streams import CAMERAS
 
-_OUTSIDE_PX = -8
+IMAGES_AT_ONCE = 4
 _STRAY_EVENTS = 10
 
 
@@ -72,11 +73,24 @@ class View:
 
     def image(self, pixels: Array) -> Array:
         """Resample a raw image bilinearly. What the raw camera did not see is black."""
+        return self.images([pixels])[0]
+
+    def images(self, pictures: Sequence[Array]) -> list[Array]:
+        """Resample several raw images of one type, as ``image`` does.
+
+        Grey ones go as the channels of one picture, which takes a third of the time. One that is
+        alone goes the same way, so that its rounding does not depend on its company.
+        """
         if not self._moves_pixels:
-            return pixels
-        # To allocate the result itself, OpenCV would wait for the GIL.
-        moved = np.empty(self._checked(pixels).shape, pixels.dtype)
-        return cv2.remap(pixels, *self._raw_maps[:2], cv2.INTER_LINEAR, moved)
+            return list(pictures)
+        pictures = list(map(self._checked, pictures))
+        greys = [pixels for pixels in pictures if pixels.ndim == 2]
+        moved: list[Array] = []
+        for start in range(0, len(greys), IMAGES_AT_ONCE):
+            some = greys[start : start + IMAGES_AT_ONCE]
+            channels = cv2.merge((some * IMAGES_AT_ONCE)[:IMAGES_AT_ONCE])
+            moved += cv2.split(self._bilinear(channels))[: len(some)]
+        return [moved.pop(0) if pixels.ndim == 2 else self._bilinear(pixels) for pixels in pictures]
 
     def labels(self, pixels: Array) -> Array:
         """Resample raw labels without blending them. What the raw camera did not see is 0."""
@@ -153,6 +167,11 @@ class View:
         self.check_size(pixels.shape[1], pixels.shape[0], "An image")
         return pixels
 
+    def _bilinear(self, pixels: Array) -> Array:
+        # With a black margin, no sample is near enough to an edge for OpenCV's slow path.
+        padded = cv2.copyMakeBorder(pixels, 0, 2, 0, 2, cv2.BORDER_CONSTANT)
+        return cv2.remap(padded, *self._raw_maps[:2], cv2.INTER_LINEAR)
+
     def _nearest(self, pixels: Array, outside: float) -> Array:
         u, v, _ = self._raw_maps
         return cv2.remap(self._checked(pixels), u, v, cv2.INTER_NEAREST, borderValue=(outside,))
@@ -161,6 +180,7 @@ class View:
     def _raw_maps(self) -> tuple[Array, Array, Array]:
         """For each pixel of the view: its raw u and v, and its z over the raw camera's z.
 
+        What the raw camera did not see lies just past its right edge.
         OpenCV 5 remaps faster from float maps than from fixed-point ones, and more exactly.
         """
         camera = self._calibrated()
@@ -171,8 +191,8 @@ class View:
         u_inside, v_inside = u.clip(0, camera.width - 1), v.clip(0, camera.height - 1)
         seen = (abs(u - u_inside) <= 0.5) & (abs(v - v_inside) <= 0.5)
         return (
-            np.where(seen, u_inside, _OUTSIDE_PX).astype(np.float32),
-            np.where(seen, v_inside, _OUTSIDE_PX).astype(np.float32),
+            np.where(seen, u_inside, camera.width).astype(np.float32),
+            np.where(seen, v_inside, 0).astype(np.float32),
             (1 / z_raw).astype(np.float32),
         )
 
