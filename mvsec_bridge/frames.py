@@ -33,7 +33,7 @@ class Frame:
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        assert self._lidar_depth is None, "Depth from lidar is made on threads, which share sweeps."
+        assert self._lidar_depth is None, "Frames with lidar depth stay in one process."
         return _received, (self._match, self.plan.pickled)
 
     def image(self, camera: str) -> Image | None:
@@ -81,6 +81,12 @@ class Frame:
         """Return the raw events within 25 ms of this frame. Live only."""
         packets = self._match.events.get(side, [])
         return cut_window(packets, self.stamp_ns - NEAR_NS, self.stamp_ns + NEAR_NS)
+
+    def without_events(self) -> "Frame":
+        """Return a twin that shares what is computed, and that may wait without holding events."""
+        twin = Frame(replace(self._match, events={}), self.plan, self._lidar_depth)
+        twin._parts, twin._lock = self._parts, self._lock
+        return twin
 
     def has(self, part: str) -> bool:
         """Tell whether one of the parts that ``require`` can name is present."""

@@ -22,7 +22,7 @@ from typing import Any
 from mvsec_bridge.process_tuning import tune_process
 
 # Calls and results pass through shared memory, of which only the pages in use count.
-_SLOTS, _SLOT_BYTES = 6, 32 * 2**20
+_SLOTS, _SLOT_BYTES = 6, 16 * 2**20
 _READY, _DONE, _FAILED = b"rdf"
 _START = "import sys; sys.path[:] = sys.argv[4:]; from {} import serve; serve(*sys.argv[1:4])"
 
@@ -47,10 +47,11 @@ class Job:
 class Helpers:
     """An executor for one thread. ``module`` is imported ahead, while the caller gets ready too.
 
-    A call's arrays are only lent to it: it must not keep them, nor return views of them.
+    With a ``count`` of 0, each call runs at once. A call's arrays are only lent to it: it must not
+    keep them, nor return views of them.
     """
 
-    def __init__(self, count: int, module: str) -> None:
+    def __init__(self, count: int, module: str = __name__) -> None:
         self.backlog = 2 * _SLOTS * count
         """How many unclaimed results keep every process busy."""
         self.jobs_done = 0
@@ -81,6 +82,8 @@ class _Helper:
         self._owner = owner
         self._jobs: deque[tuple[int, Job]] = deque()
         self._socket, theirs = socket.socketpair()
+        self._socket.setblocking(True)  # The caller's program may have set a default timeout.
+        theirs.setblocking(True)
         with theirs, open(os.memfd_create("mvsec-bridge"), "r+b") as memory:
             memory.truncate(_SLOTS * _SLOT_BYTES)
             self._slots = _map_slots(memory.fileno())

@@ -65,7 +65,7 @@ class Plan:
 
     @cached_property
     def pickled(self) -> bytes:
-        """For a process that renders frames. It needs no pairs, which may refer to open files."""
+        """For a process that renders frames. ``depth_ns_by_image_ns`` may hold a whole source."""
         return pickle.dumps(replace(self, depth_ns_by_image_ns=None))
 
     def to_json(self) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from rows import column, manifests, table
 
 from mvsec_bridge.episodes.reader import Store, row_depth
 from mvsec_bridge.episodes.recover import recover
+from mvsec_bridge.episodes.tables import FrameTable
 from mvsec_bridge.episodes.verify import verify
 from mvsec_bridge.errors import DatasetError
 from mvsec_bridge.samples import Batch
@@ -245,3 +246,16 @@ def test_an_unrelated_folder_is_refused_and_untouched(tmp_path):
             write(folder, rig(0, 100))
         assert [found for found in folder.rglob("*") if found.is_file()] == [path]
         assert path.read_text() == "mine"
+
+
+def test_frames_that_wait_for_the_disk_hold_no_events(tmp_path, monkeypatch):
+    """The queue's limit counts events once, in their own table."""
+    waiting, add = [], FrameTable.add
+
+    def noting(table, placed, size):
+        waiting.append(len(placed[0].events("left")))
+        add(table, placed, size)
+
+    monkeypatch.setattr(FrameTable, "add", noting)
+    write(tmp_path, rig(0, 500), live=True)
+    assert waiting == [0] * 10

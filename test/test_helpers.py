@@ -2,7 +2,9 @@
 
 import gc
 import os
+import resource
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -116,6 +118,27 @@ def test_a_helper_that_cannot_start_is_not_missed(monkeypatch):
     monkeypatch.setattr(sys, "executable", "/no/such/python")
     with closing(Helpers(1, "numpy")) as helpers:
         assert helpers.submit(os.getpid).result() == os.getpid()
+
+
+def test_a_default_socket_timeout_stops_no_helper():
+    socket.setdefaulttimeout(0.01)
+    try:
+        with closing(Helpers(1)) as helpers:
+            pid = helper_pid(helpers)
+            helpers.submit(time.sleep, 0.1).result()
+            assert helpers.submit(os.getpid).result() == pid
+    finally:
+        socket.setdefaulttimeout(None)
+
+
+@pytest.mark.parametrize(
+    ("where", "name", "value"),
+    [(sys, "executable", None), (resource, "getrlimit", lambda _: (10**9, 10**9))],
+)
+def test_no_helper_starts_without_an_interpreter_or_room(tmp_path, monkeypatch, where, name, value):
+    monkeypatch.setattr(where, name, value)
+    with helpers_for([tmp_path], 1) as helpers:
+        assert not helpers._helpers
 
 
 def test_a_helper_imports_nothing_from_the_working_folder(tmp_path, monkeypatch):

@@ -1,6 +1,8 @@
 """How many helper processes a conversion gets."""
 
 import os
+import resource
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -9,8 +11,10 @@ from mvsec_bridge.helpers import Helpers
 
 # Less is converted by the time that a helper has started.
 _HELPED_BYTES = 16 * 2**20
-# Each takes some 100 MB, and the one process that reads can seldom feed more.
+# Each takes some 120 MB, and the one process that reads can seldom feed more.
 _MAX_HELPERS = 2
+# Under a tighter limit, the helpers' shared memory might leave too little for the job.
+_LEAST_ADDRESS_BYTES = 4 * 2**30
 
 
 @contextmanager
@@ -24,7 +28,14 @@ def helpers_for(paths: Sequence[Path], jobs: int | None) -> Iterator[Helpers | N
         return
     count = 0
     size = sum(map(os.path.getsize, filter(os.path.isfile, paths)))
-    if jobs and (size >= _HELPED_BYTES or any(map(os.path.isdir, paths))):
+    if jobs and _can_start_helpers() and (size >= _HELPED_BYTES or any(map(os.path.isdir, paths))):
         count = min(max(len(os.sched_getaffinity(0)) // jobs - 1, 0), _MAX_HELPERS)
     with closing(Helpers(count, "mvsec_bridge.episodes.frame_pages")) as helpers:
         yield helpers
+
+
+def _can_start_helpers() -> bool:
+    """An embedded or frozen Python has no interpreter to start."""
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    has_room = limit == resource.RLIM_INFINITY or limit >= _LEAST_ADDRESS_BYTES
+    return has_room and bool(sys.executable) and not getattr(sys, "frozen", False)

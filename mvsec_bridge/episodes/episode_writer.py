@@ -1,4 +1,4 @@
-"""Writes one episode: counts on the pipeline's thread, and encodes on the tables' own."""
+"""Writes one episode: counts each sample and frame, and passes it to its table."""
 
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -22,6 +22,8 @@ from mvsec_bridge.samples import Array, Events, Image, Snapshot, Timed
 _EVENT_BYTES = 13
 _SERIES_ROW_BYTES = 160
 _JPEG_RATIO = 4
+# Larger pictures would take hundreds of megabytes on their way to a helper.
+_HELPED_PIXELS = 2**19
 _KINDS = {"frames": FrameTable, "events_left": EventTable, "events_right": EventTable}
 _SIZED_STREAMS = ("image_left", "depth_left", "depth_rect_left", "events_left", "events_right")
 
@@ -95,14 +97,14 @@ class EpisodeWriter:
     def frame(self, frame: Frame) -> None:
         record = self.manifest.record("frames")
         height, width = self._blank_shape()
-        placed = frame, record.written, (height, width)
+        placed = frame.without_events(), record.written, (height, width)
         record.received += 1
         record.written += 1
         note_times(record, frame.stamp_ns)
         held_bytes = row_bytes = 8 * height * width if self._plan.projects_sweeps else 0
         for stream, partner in frame.partners.items():
             size = _snapshot_bytes(partner)
-            held_bytes += size
+            held_bytes += 2 * size  # A publisher may have rectified it already.
             row_bytes += size // _JPEG_RATIO if stream.startswith("image") else size
         self._submit("frames", partial(self._table("frames").add, placed, row_bytes), held_bytes)
 
@@ -141,13 +143,19 @@ class EpisodeWriter:
             table.abandon()
 
     def _encoders(self, table: str) -> Encoders:
-        """Threads suit pyarrow's long calls for raw samples, and frames that share their sweeps."""
-        if table in ("images", "lidar") or (table == "frames" and self._plan.projects_sweeps):
+        """A table that helpers do not serve has a lane, on which events are also encoded."""
+        if table.startswith("events"):
+            return self._helpers or Helpers(0)
+        # Threads suit long library calls, and frames with lidar depth share a cache of sweeps.
+        streams = self.manifest.streams.items()
+        pixels = (r.width * r.height for name, r in streams if not name.startswith("events"))
+        is_heavy = self._plan.projects_sweeps or max(pixels, default=0) > _HELPED_PIXELS
+        if table in ("images", "lidar") or (table == "frames" and is_heavy):
             return self._threads
         return self._helpers or self._threads
 
     def _submit(self, table: str, task: Callable[[], object], size: int = 0) -> None:
-        if self._encoders(table) is self._helpers:
+        if self._tables[table].encoders is self._helpers:
             self._lanes.run_here(task)
         else:
             self._lanes.submit(table, task, size)

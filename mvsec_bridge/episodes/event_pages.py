@@ -66,8 +66,9 @@ _COLUMNS = list(map(Column.of, EVENTS, _ENCODINGS))
 _NONE = _Codec(pages.UNCOMPRESSED, bytes)
 _LZ4 = _Codec(pages.LZ4_RAW, partial(pa.compress, codec="lz4_raw", asbytes=True))
 _FAST = _Zstd(1)
-# Found by a search on DAVIS346 events. High bytes have few values, so long matches pay.
+# Found by a search on DAVIS346 events.
 _STEPS = _Zstd(3, min_match=5, hash_log=17, chain_log=15, window_log=18)
+# The high bytes of pixels have few values, so long matches pay.
 _PIXELS = _Zstd(5, min_match=7, hash_log=11, search_log=3, strategy=zstandard.STRATEGY_LAZY2)
 
 # A codec for each column, by haste: a high rate and a live rig each trade some space for time.

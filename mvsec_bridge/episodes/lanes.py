@@ -1,4 +1,4 @@
-"""Threads that do the writing, behind queues that share one limit in bytes."""
+"""Where the writing runs: lanes whose queues share one limit in bytes, and the encoders."""
 
 import os
 import threading

@@ -61,7 +61,7 @@ class ShardFile(ABC):
         return max(self._file.tell(), self._journal.size // 2 if self._journal else 0)
 
     @abstractmethod
-    def write(self, items: Any) -> None:
+    def write(self, content: Any, /) -> None:
         """Write an encoded row group, or else a list of what ``rows.to_batch`` takes."""
 
     @abstractmethod
@@ -160,16 +160,16 @@ class PageFile(ShardFile):
         self._sent_bytes = 0
         self._file.write(pages.MAGIC)
 
-    def write(self, items: Group) -> None:
-        entry = items.entry(self._file.tell())
-        self._file.write(items.data)
+    def write(self, group: Group) -> None:
+        entry = group.entry(self._file.tell())
+        self._file.write(group.data)
         self._start_writeback()
         if self._journal:
-            cells = (items.rows, len(items.data), xxhash.xxh3_64_intdigest(items.data), entry)
+            cells = (group.rows, len(group.data), xxhash.xxh3_64_intdigest(group.data), entry)
             columns = [column([c], f.type) for c, f in zip(cells, _GROUP_INDEX, strict=True)]
             self._journal.append(pa.RecordBatch.from_arrays(columns, schema=_GROUP_INDEX))
         self._entries.append(entry)
-        self.rows += items.rows
+        self.rows += group.rows
         self.groups += 1
 
     def _start_writeback(self) -> None:

@@ -1,4 +1,4 @@
-"""One table of one episode: samples in, shards out. Each is used from one thread."""
+"""One table of one episode: samples in, shards out. Only one thread uses it at a time."""
 
 import time
 from collections import deque
@@ -46,7 +46,7 @@ class Table:
     def __init__(self, place: Place, encoders: Encoders) -> None:
         self.shards: list[Shard] = []
         self._dataset, self._name, self._episode_id, self._shard_bytes, self._live = place
-        self._encoders = encoders
+        self.encoders = encoders
         self._encoding: deque[Future[list[Group]] | Job] = deque()
         self._file: ShardFile | None = None
 
@@ -63,8 +63,8 @@ class Table:
 
     def _encode(self, encode: Callable[..., list[Group]], *arguments: Any) -> None:
         """Have row groups encoded elsewhere. They are written in this order."""
-        self._encoding.append(self._encoders.submit(encode, *arguments))
-        self.write_encoded(leave=self._encoders.backlog)
+        self._encoding.append(self.encoders.submit(encode, *arguments))
+        self.write_encoded(leave=self.encoders.backlog)
 
     def write_encoded(self, leave: int = 0) -> None:
         while self._encoding and (len(self._encoding) > leave or self._encoding[0].done()):
@@ -113,8 +113,8 @@ class FrameTable(RowTable):
     """Gathers frames that are not rendered yet, in numbers that are rectified together."""
 
     def _has_enough(self) -> bool:
-        is_whole = len(self._items) % IMAGES_AT_ONCE == 0
-        return self._bytes >= GROUP_BYTES * (1 if is_whole else IMAGES_AT_ONCE)
+        fills_batch = len(self._items) % IMAGES_AT_ONCE == 0
+        return self._bytes >= GROUP_BYTES * (1 if fills_batch else IMAGES_AT_ONCE)
 
     def _pass_on(self) -> None:
         groups = max(1, self._bytes // GROUP_BYTES)
@@ -145,7 +145,7 @@ class EventTable(Table):
         self._write_groups(least=GROUP_EVENTS)
 
     def flush(self, final: bool = False) -> None:
-        """Give out all, or whatever has waited a second by its stamp or by the wall clock."""
+        """Give out what has waited a second, by stamp or by wall clock; all if ``final``."""
         if self._newest:
             newest_ns, arrived = self._newest
             waited_ns = int((time.monotonic() - arrived) * 1e9)

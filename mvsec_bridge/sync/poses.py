@@ -69,7 +69,7 @@ def is_valid(values: Array) -> Array:
 
 
 class PoseTrack:
-    """Poses in order of time. Of several with one stamp, the first counts."""
+    """Poses in order of time. Of several with one stamp, the first counts. None is normalised."""
 
     def __init__(self, t_ns: Array, values: Array, max_gap_ns: int) -> None:
         values = np.asarray(values, np.float64).reshape(-1, 7)
@@ -88,7 +88,7 @@ class PoseTrack:
         return part
 
     def enclosing(self, t_ns: Any) -> tuple[Any, Any, Any]:
-        """Return the rows before and after a time, or each of an array, and if it has a pose."""
+        """For a time, or an array of them: the rows before and after, and whether they serve."""
         before: Any
         after: Any
         if isinstance(t_ns, np.ndarray):
