@@ -176,8 +176,9 @@ class PageFile(ShardFile):
         """Let the disk work meanwhile, or closing would have to wait for the whole shard."""
         size = self._file.tell() - self._sent_bytes
         if size >= _WRITEBACK_BYTES and not self._journal and sys.platform == "linux":
-            # Pages that are not on disk yet are sent there, and stay in the cache.
-            os.posix_fadvise(self._file.fileno(), self._sent_bytes, size, os.POSIX_FADV_DONTNEED)
+            with self._working.open("rb") as file:  # Older pyarrow gives no descriptor of its own.
+                # Pages that are not on disk yet are sent there, and stay in the cache.
+                os.posix_fadvise(file.fileno(), self._sent_bytes, size, os.POSIX_FADV_DONTNEED)
             self._sent_bytes += size
 
     def copy(self, rows: pa.Table) -> None:
