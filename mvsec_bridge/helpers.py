@@ -22,7 +22,7 @@ from typing import Any
 from mvsec_bridge.process_tuning import tune_process
 
 # Calls and results pass through shared memory, of which only the pages in use count.
-_SLOTS, _SLOT_BYTES = 6, 16 * 2**20
+_SLOTS, _SLOT_BYTES = 4, 16 * 2**20
 _READY, _DONE, _FAILED = b"rdf"
 _START = "import sys; sys.path[:] = sys.argv[4:]; from {} import serve; serve(*sys.argv[1:4])"
 
