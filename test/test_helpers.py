@@ -135,9 +135,9 @@ def test_a_default_socket_timeout_stops_no_helper():
     ("where", "name", "value"),
     [(sys, "executable", None), (resource, "getrlimit", lambda _: (10**9, 10**9))],
 )
-def test_no_helper_starts_without_an_interpreter_or_room(tmp_path, monkeypatch, where, name, value):
+def test_no_helper_starts_without_an_interpreter_or_room(monkeypatch, where, name, value):
     monkeypatch.setattr(where, name, value)
-    with helpers_for([tmp_path], 1) as helpers:
+    with helpers_for(1) as helpers:
         assert not helpers._helpers
 
 
@@ -180,7 +180,7 @@ def test_convert_leaves_no_process_and_no_open_file(tmp_path):
 @pytest.mark.parametrize(
     ("cores", "jobs", "count"), [(1, 1, 0), (2, 1, 1), (2, 2, 0), (2, 4, 0), (4, 2, 1), (64, 1, 2)]
 )
-def test_jobs_share_the_cores(tmp_path, monkeypatch, cores, jobs, count):
+def test_jobs_share_the_cores(monkeypatch, cores, jobs, count):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores))
-    with helpers_for([tmp_path], jobs) as helpers:
+    with helpers_for(jobs) as helpers:
         assert len(helpers._helpers) == count

@@ -34,7 +34,7 @@ def convert(
     paths = [Path(path).expanduser() for path in given]
     if not paths or jobs < 1:
         raise SettingsError("Give at least one input and one job.")
-    with helpers_for(paths, None if scheduler else 1) as helpers:
+    with helpers_for(None if scheduler else 1) as helpers:
         from mvsec_bridge.conversion.converter import Converter
         from mvsec_bridge.conversion.task import Task
         from mvsec_bridge.settings import load_settings

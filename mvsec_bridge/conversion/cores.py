@@ -3,14 +3,11 @@
 import os
 import resource
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 from mvsec_bridge.helpers import Helpers
 
-# Less is converted by the time that a helper has started.
-_HELPED_BYTES = 16 * 2**20
 # Each takes some 120 MB, and the one process that reads can seldom feed more.
 _MAX_HELPERS = 2
 # Under a tighter limit, the helpers' shared memory might leave too little for the job.
@@ -18,7 +15,7 @@ _LEAST_ADDRESS_BYTES = 4 * 2**30
 
 
 @contextmanager
-def helpers_for(paths: Sequence[Path], jobs: int | None) -> Iterator[Helpers | None]:
+def helpers_for(jobs: int | None) -> Iterator[Helpers | None]:
     """Use one job's share of the cores. On a cluster, where ``jobs`` is None, that is one core.
 
     Helpers need Linux. Elsewhere this yields None, and threads do their work.
@@ -27,8 +24,7 @@ def helpers_for(paths: Sequence[Path], jobs: int | None) -> Iterator[Helpers | N
         yield None
         return
     count = 0
-    size = sum(map(os.path.getsize, filter(os.path.isfile, paths)))
-    if jobs and _can_start_helpers() and (size >= _HELPED_BYTES or any(map(os.path.isdir, paths))):
+    if jobs and _can_start_helpers():
         count = min(max(len(os.sched_getaffinity(0)) // jobs - 1, 0), _MAX_HELPERS)
     with closing(Helpers(count, "mvsec_bridge.episodes.frame_pages")) as helpers:
         yield helpers

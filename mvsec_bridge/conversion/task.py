@@ -54,7 +54,7 @@ class Task:
 
     def work(self, folder: Path, first_id: int, jobs: int | None) -> str | None:
         """Run in a worker process, which shares its machine with other jobs."""
-        with helpers_for(self.recording.paths, jobs) as helpers:
+        with helpers_for(jobs) as helpers:
             return self.run(folder, first_id, helpers=helpers)
 
     def run(

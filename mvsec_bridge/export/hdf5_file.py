@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import cv2
 import h5py
 import numpy as np
 from isal import isal_zlib
@@ -59,7 +60,8 @@ class Column:
             self._write_chunk()
 
     def _write_chunk(self) -> None:
-        shuffled = self._chunk.view(np.uint8).reshape(_CHUNK_ROWS, -1).T.tobytes()
+        # OpenCV parts the bytes many times faster than a transposed copy does.
+        shuffled = b"".join(cv2.split(self._chunk.view(np.uint8).reshape(1, _CHUNK_ROWS, -1)))
         packed = isal_zlib.compress(shuffled, 1)
         self._file.claim(len(packed))
         self._dataset.resize((self.rows,))
