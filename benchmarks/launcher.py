@@ -18,7 +18,9 @@ def watch(root: int, before: set[str], peaks_kib: dict[int, int]) -> None:
             with suppress(OSError, KeyError, ValueError), open(f"/proc/{name}/status") as file:
                 status = dict(line.split(":", 1) for line in file)
                 if int(status["PPid"]) in (root, *peaks_kib):
-                    peaks_kib[int(name)] = int(status["VmHWM"].split()[0])
+                    # At first sight it may be just forked, and show its parent's memory.
+                    is_known = int(name) in peaks_kib
+                    peaks_kib[int(name)] = int(status["VmHWM"].split()[0]) if is_known else 0
 
 
 def main(figures: str, *command: str) -> int:
