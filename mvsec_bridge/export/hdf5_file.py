@@ -61,8 +61,8 @@ class Column:
 
     def _write_chunk(self) -> None:
         # OpenCV parts the bytes many times faster than a transposed copy does.
-        shuffled = b"".join(cv2.split(self._chunk.view(np.uint8).reshape(1, _CHUNK_ROWS, -1)))
-        packed = isal_zlib.compress(shuffled, 1)
+        planes = cv2.split(self._chunk.view(np.uint8).reshape(1, _CHUNK_ROWS, -1))
+        packed = isal_zlib.compress(np.concatenate(planes).tobytes(), 1)
         self._file.claim(len(packed))
         self._dataset.resize((self.rows,))
         start = (self.rows - 1) // _CHUNK_ROWS * _CHUNK_ROWS
