@@ -81,6 +81,20 @@ def test_helpers_and_threads_write_the_same_bytes(tmp_path, helpers, options, se
     assert helped == shard_bytes(tmp_path / "threads", inputs, None, **settings)
 
 
+def test_two_helpers_keep_the_order_of_the_rows(tmp_path):
+    inputs, pids = simulated().inputs, set()
+
+    def are_both_up():
+        jobs = [helpers.submit(os.getpid) for _ in range(20)]
+        pids.update(job.result() for job in jobs)
+        return len(pids - {os.getpid()}) == 2
+
+    with closing(Helpers(2, "mvsec_bridge.episodes.frame_pages")) as helpers:
+        wait_for(are_both_up)
+        helped = shard_bytes(tmp_path / "helped", inputs, helpers)
+    assert helped == shard_bytes(tmp_path / "threads", inputs, None)
+
+
 def test_a_helper_that_dies_over_its_work_costs_no_row(tmp_path, helpers):
     inputs, pid = simulated().inputs, helper_pid(helpers)
     os.kill(pid, signal.SIGSTOP)
