@@ -18,6 +18,7 @@ from mvsec_bridge.frames import Frame
 from mvsec_bridge.helpers import Helpers
 from mvsec_bridge.plan import Plan
 from mvsec_bridge.samples import Array, Events, Image, Snapshot, Timed
+from mvsec_bridge.sync.buffers import size_bytes
 
 _EVENT_BYTES = 13
 _SERIES_ROW_BYTES = 160
@@ -31,10 +32,6 @@ _SIZED_STREAMS = ("image_left", "depth_left", "depth_rect_left", "events_left", 
 def size_of(sample: Timed) -> int:
     """Count a sample's rows: one for a picture or a sweep."""
     return 1 if isinstance(sample, Snapshot) else len(sample)
-
-
-def _snapshot_bytes(sample: Snapshot) -> int:
-    return (sample.pixels if isinstance(sample, Image) else sample.points).nbytes
 
 
 def finish_episode(dataset: Path, manifest: Manifest, state: State) -> None:
@@ -88,7 +85,7 @@ class EpisodeWriter:
         if isinstance(sample, Events):
             self._submit(name, partial(add, sample, outlier), len(sample) * _EVENT_BYTES)
         elif isinstance(sample, Snapshot):
-            size = _snapshot_bytes(sample)
+            size = size_bytes(sample)
             self._submit(name, lambda: add(rows.snapshot_row(stream, sample), size), size)
         else:
             size = len(sample) * _SERIES_ROW_BYTES
@@ -103,7 +100,7 @@ class EpisodeWriter:
         note_times(record, frame.stamp_ns)
         held_bytes = row_bytes = 8 * height * width if self._plan.projects_sweeps else 0
         for stream, partner in frame.partners.items():
-            size = _snapshot_bytes(partner)
+            size = size_bytes(partner)
             held_bytes += 2 * size  # A publisher may have rectified it already.
             row_bytes += size // _JPEG_RATIO if stream.startswith("image") else size
         self._submit("frames", partial(self._table("frames").add, placed, row_bytes), held_bytes)

@@ -55,21 +55,24 @@ def _list_levels(*sizes: int) -> tuple[int, bytes]:
     return sum(counts), repeats + defined
 
 
-# Many columns are the same in every row group.
-@lru_cache(64)
-def _short(column: Column, levels: int, body: bytes, span: Any = None) -> Chunk:
-    return _plain(column, levels, body, span)
+def _bare(column: Column, levels: int, body: bytes, span: Any) -> Chunk:
+    return pages.encode_chunk(column, pages.UNCOMPRESSED, [Page(levels, len(body), body)], span)
+
+
+# Many short columns are the same in every row group.
+_remembered_bare = lru_cache(64)(_bare)
 
 
 def _plain(column: Column, levels: int, body: bytes, span: Any = None) -> Chunk:
     """A few numbers, or JPEGs: a codec would only cost time, and placeholders must lie bare."""
-    return pages.encode_chunk(column, pages.UNCOMPRESSED, [Page(levels, len(body), body)], span)
+    encode = _remembered_bare if len(body) < _SHORT_BYTES else _bare
+    return encode(column, levels, body, span)
 
 
 def _numbers(column: Column, code: str, cells: Sequence[Any]) -> Chunk:
     body = _scalar_levels((True,) * len(cells)) + struct.pack(f"<{len(cells)}{code}", *cells)
     span = (int(min(cells)), int(max(cells))) if column.path[0] in _WITH_STATISTICS else None
-    return _short(column, len(cells), body, span)
+    return _plain(column, len(cells), body, span)
 
 
 def _strings(column: Column, cells: Sequence[str | bytes | None]) -> Chunk:
@@ -78,19 +81,23 @@ def _strings(column: Column, cells: Sequence[str | bytes | None]) -> Chunk:
         if cell is not None:
             data = cell.encode(errors="replace") if isinstance(cell, str) else cell
             parts += len(data).to_bytes(4, "little"), data
-    body = b"".join(parts)
-    return (_short if len(body) < _SHORT_BYTES else _plain)(column, len(cells), body)
+    return _plain(column, len(cells), b"".join(parts))
 
 
 def _short_lists(column: Column, dtype: str, cells: Sequence[Any]) -> Chunk:
     count, levels = _list_levels(*map(len, cells))
-    return _short(column, count, levels + np.concatenate(cells, dtype=dtype).tobytes())
+    return _plain(column, count, levels + np.concatenate(cells, dtype=dtype).tobytes())
+
+
+def write_byte_planes(values: Array, target: Array) -> None:
+    """Fill ``target`` with the first byte of each contiguous value, then the second, and so on."""
+    # OpenCV parts the bytes many times faster than a transposed copy does.
+    source = values.view(np.uint8).reshape(1, -1, values.itemsize)
+    cv2.split(source, list(target.reshape(values.itemsize, 1, -1)))
 
 
 def _write_depth(depth_m: Array, target: Array) -> None:
-    # OpenCV parts the bytes many times faster than a transposed copy does.
-    source = np.ascontiguousarray(depth_m, "<f4").view(np.uint8).reshape(1, -1, 4)
-    cv2.split(source, list(target.reshape(4, 1, -1)))
+    write_byte_planes(np.ascontiguousarray(depth_m, "<f4"), target)
 
 
 def _write_labels(labels: Array, target: Array) -> None:
@@ -102,7 +109,7 @@ def _maps(
 ) -> Chunk:
     """Give each map a page of its own, so that none is copied to join them."""
     if not any(cell.size for cell in cells):
-        return _short(column, *_list_levels(*[0] * len(cells)))
+        return _plain(column, *_list_levels(*[0] * len(cells)))
     compressed = []
     for cell in cells:
         count, levels = _list_levels(cell.size)

@@ -13,7 +13,6 @@ from mvsec_bridge.episodes import layout, schema
 from mvsec_bridge.episodes.arrays import split_by, take, to_numpy
 from mvsec_bridge.episodes.card import shard_digest
 from mvsec_bridge.episodes.event_reader import EventReader
-from mvsec_bridge.episodes.layout import is_dataset
 from mvsec_bridge.episodes.manifest import Manifest, StreamRecord, load_manifests
 from mvsec_bridge.episodes.rows import decode_jpeg, row_depth, to_imu, to_poses, to_snapshot
 from mvsec_bridge.episodes.shard_reader import ShardReader
@@ -25,7 +24,7 @@ from mvsec_bridge.settings import seconds_to_ns
 from mvsec_bridge.streams import SIDES, STREAMS
 from mvsec_bridge.sync.poses import PoseTrack
 
-__all__ = ["Episode", "Store", "decode_jpeg", "is_dataset", "row_depth"]
+__all__ = ["Episode", "Store", "decode_jpeg", "row_depth"]
 
 log = logging.getLogger(__name__)
 

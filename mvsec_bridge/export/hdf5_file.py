@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import cv2
 import h5py
 import numpy as np
 from isal import isal_zlib
 
+from mvsec_bridge.episodes.frame_pages import write_byte_planes
 from mvsec_bridge.samples import Array
 
 _CHUNK_ROWS = 2**15
@@ -60,9 +60,9 @@ class Column:
             self._write_chunk()
 
     def _write_chunk(self) -> None:
-        # OpenCV parts the bytes many times faster than a transposed copy does.
-        planes = cv2.split(self._chunk.view(np.uint8).reshape(1, _CHUNK_ROWS, -1))
-        packed = isal_zlib.compress(np.concatenate(planes).tobytes(), 1)
+        shuffled = np.empty(self._chunk.nbytes, np.uint8)
+        write_byte_planes(self._chunk, shuffled)
+        packed = isal_zlib.compress(shuffled.data, 1)
         self._file.claim(len(packed))
         self._dataset.resize((self.rows,))
         start = (self.rows - 1) // _CHUNK_ROWS * _CHUNK_ROWS

@@ -69,7 +69,7 @@ def is_valid(values: Array) -> Array:
 
 
 class PoseTrack:
-    """Poses in order of time. Of several with one stamp, the first counts. None is normalised."""
+    """Poses in order of time, not normalised. Of several with one stamp, the first counts."""
 
     def __init__(self, t_ns: Array, values: Array, max_gap_ns: int) -> None:
         values = np.asarray(values, np.float64).reshape(-1, 7)
@@ -80,15 +80,15 @@ class PoseTrack:
 
     def __getitem__(self, rows: slice | Array) -> "PoseTrack":
         part = object.__new__(PoseTrack)  # These rows need no checking and no sorting.
-        part.t_ns, part.values, part.max_gap_ns = (
-            self.t_ns[rows],
-            self.values[rows],
-            self.max_gap_ns,
-        )
+        part.t_ns, part.values = self.t_ns[rows], self.values[rows]
+        part.max_gap_ns = self.max_gap_ns
         return part
 
     def enclosing(self, t_ns: Any) -> tuple[Any, Any, Any]:
-        """For a time, or an array of them: the rows before and after, and whether they serve."""
+        """For a time, or an array of them: the rows before and after, and whether they serve.
+
+        The track must not be empty.
+        """
         before: Any
         after: Any
         if isinstance(t_ns, np.ndarray):
@@ -97,8 +97,7 @@ class PoseTrack:
             before, after = bisect_right(self.t_ns, t_ns) - 1, bisect_left(self.t_ns, t_ns)
         known = (before >= 0) & (after < len(self.t_ns))
         before, after = before * known, after * known
-        if len(self.t_ns):
-            known &= self.t_ns[after] - self.t_ns[before] <= self.max_gap_ns
+        known &= self.t_ns[after] - self.t_ns[before] <= self.max_gap_ns
         return before, after, known
 
     def at(self, t_ns: Array | list[int] | int) -> Array:

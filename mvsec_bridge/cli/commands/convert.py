@@ -38,6 +38,7 @@ def command(
         raise
     finally:
         if result.episodes:
+            # Any earlier, this would load NumPy before the helpers have been started.
             from mvsec_bridge.episodes.summary import summarise
 
             print(summarise(result.episodes), flush=True)
