@@ -10,13 +10,13 @@ import numpy as np
 
 from benchmarks.measure import REAL_DATA, Table
 from mvsec_bridge.bags import open_bags
-from mvsec_bridge.samples import Events
+from mvsec_bridge.model.samples import Events
 from mvsec_bridge.simulator import Options, Truth
 from mvsec_bridge.wire import encode, types
 from mvsec_bridge.wire.batches import BatchDecoder, Message
-from mvsec_bridge.wire.event_packets import DIALECTS
+from mvsec_bridge.wire.events.packet_fields import Packet, write_packet
+from mvsec_bridge.wire.events.packets import DIALECTS
 from mvsec_bridge.wire.fields import Writer
-from mvsec_bridge.wire.packet_fields import Packet, write_packet
 
 REAL_BAGS = {
     "event_packet/test_events_2": "`libcaer_cmp`",

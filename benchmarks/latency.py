@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from benchmarks.repeater import Due
-from mvsec_bridge.nodes.graph import Inbox, Offer
+from mvsec_bridge.model.streams import CAMERAS, SIDES, STREAMS
+from mvsec_bridge.nodes.live.graph import Inbox, Offer
+from mvsec_bridge.nodes.live.outputs import OUTPUT_TYPES
 from mvsec_bridge.nodes.message_packages import message_class
-from mvsec_bridge.nodes.outputs import OUTPUT_TYPES
-from mvsec_bridge.streams import CAMERAS, SIDES, STREAMS
 from mvsec_bridge.sync.match import NEAR_NS
 from mvsec_bridge.wire import types
 from mvsec_bridge.wire.fields import Reader

@@ -13,7 +13,7 @@ import mvsec_bridge
 from benchmarks.live_run import MVSEC_EVENT_RATE, loopback, player, record
 from benchmarks.measure import CLI, Table, fresh, measure, recording
 from mvsec_bridge.geometry.drawing import colour_depth
-from mvsec_bridge.samples import Array
+from mvsec_bridge.model.samples import Array
 from mvsec_bridge.simulator.scoring import score_depth
 
 SECONDS = 20

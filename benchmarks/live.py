@@ -26,8 +26,8 @@ from benchmarks.live_run import (
 )
 from benchmarks.measure import CLI, Table, fresh, measure, recording
 from benchmarks.repeater import schedule
-from mvsec_bridge.episodes.schema import STREAM_COLUMNS
-from mvsec_bridge.nodes.outputs import OUTPUT_TYPES
+from mvsec_bridge.episodes.format.tables import TABLES
+from mvsec_bridge.nodes.live.outputs import OUTPUT_TYPES
 from mvsec_bridge.nodes.process import ros_node
 
 SECONDS = 10
@@ -165,7 +165,7 @@ def have_same_rows(first: Path, second: Path) -> bool:
     for name in ("frames", "events_left", "events_right", "imu", "poses"):
         tables = [pq.read_table(dataset / name) for dataset in (first, second)]
         # Streams that share a table are stored as they arrive.
-        if key := STREAM_COLUMNS.get(name):
+        if key := TABLES[name].kinds and TABLES[name].stream_column:
             tables = [
                 table.sort_by([(key, "ascending"), ("t_ns", "ascending")]) for table in tables
             ]

@@ -16,7 +16,7 @@ from unittest.mock import patch
 
 from benchmarks.measure import CLI, recording
 from benchmarks.repeater import PERIOD_S
-from mvsec_bridge.episodes.manifest import Manifest, load_manifests
+from mvsec_bridge.episodes.format.manifest import Manifest, load_manifests
 from mvsec_bridge.nodes.environment import private_domain
 
 MVSEC_EVENT_RATE = 1_000_000

@@ -15,12 +15,12 @@ from typing import NamedTuple
 import numpy as np
 
 from mvsec_bridge.bags import open_bags
-from mvsec_bridge.nodes.playback import Playback
-from mvsec_bridge.nodes.playing import Player, cdr_messages
+from mvsec_bridge.nodes.play.playback import Playback
+from mvsec_bridge.nodes.play.playing import Player, cdr_messages
 from mvsec_bridge.nodes.process import Stop, ros_node
 from mvsec_bridge.simulator.motion import PERIOD_NS
 from mvsec_bridge.simulator.truth import START_NS
-from mvsec_bridge.wire.event_arrays import read_event_array, record_type
+from mvsec_bridge.wire.events.arrays import read_event_array, record_type
 from mvsec_bridge.wire.fields import Reader
 from mvsec_bridge.wire.types import ros2_type
 

@@ -9,8 +9,8 @@ from rosbags.highlevel import AnyReader
 from benchmarks.measure import Table, recording
 from mvsec_bridge.bags import open_bags
 from mvsec_bridge.bags.writer import FORMATS
-from mvsec_bridge.settings import load_settings
 from mvsec_bridge.sources.bag import BagSource
+from mvsec_bridge.text.config import load_settings
 
 LOAD = {"seconds": 5, "event_rate": 200_000, "message_ms": 1, "encoding": "libcaer_cmp"}
 

@@ -10,9 +10,9 @@ import pyarrow.parquet as pq
 from benchmarks.live_run import MVSEC_EVENT_RATE, loopback, mvsec_period, record, repeater
 from benchmarks.measure import Table, fresh
 from benchmarks.repeater import events_in, schedule
-from mvsec_bridge.episodes.layout import table_of
-from mvsec_bridge.episodes.manifest import load_manifests
-from mvsec_bridge.streams import STREAMS
+from mvsec_bridge.episodes.format.manifest import load_manifests
+from mvsec_bridge.episodes.format.tables import TABLE_OF
+from mvsec_bridge.model.streams import STREAMS
 
 SECONDS = 600
 PARTS = 10
@@ -83,6 +83,6 @@ def published_rows(bags: list[Path]) -> Counter[str]:
         stream = streams.get(due.topic)
         if stream and STREAMS[stream].kind != "camera_info":
             is_events = STREAMS[stream].kind == "events"
-            rows[table_of(stream)] += len(events_in(due.cdr)) if is_events else 1
+            rows[TABLE_OF[stream].name] += len(events_in(due.cdr)) if is_events else 1
             rows["frames"] += stream == "depth_rect_left"
     return rows

@@ -5,7 +5,7 @@
     python fuzz/bags.py sqlite3 -max_total_time=600
 
 Any exception other than a ``BridgeError`` is a finding, and so are a hang, a large allocation,
-and a message that is neither read nor counted as lost. Keep each in test/test_bag_damage.py.
+and a message that is neither read nor counted as lost. Keep each in test/bags/test_bag_damage.py.
 """
 
 import sqlite3
@@ -18,7 +18,7 @@ import atheris
 from mcap.writer import CompressionType, IndexType
 from mcap.writer import Writer as McapWriter
 
-from mvsec_bridge.errors import BridgeError
+from mvsec_bridge.model.errors import BridgeError
 
 with atheris.instrument_imports(include=["mvsec_bridge.bags"]):
     from mvsec_bridge.bags import open_bags

@@ -14,10 +14,10 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["mvsec_bridge", "yaml"]):
-    from mvsec_bridge.errors import CalibrationError
-    from mvsec_bridge.geometry.calibration import Calibration
-    from mvsec_bridge.geometry.calibration_files import load_calibration, write_camchain
+    from mvsec_bridge.calibration.files import load_calibration, write_camchain
     from mvsec_bridge.geometry.view import make_views
+    from mvsec_bridge.model.calibration import Calibration
+    from mvsec_bridge.model.errors import CalibrationError
 
 CAMCHAIN = """\
 T_cam0_lidar: [0,-1,0,0, 0,0,-1,0, 1,0,0,0]

@@ -21,16 +21,17 @@ import atheris
 import xxhash
 
 with atheris.instrument_imports(include=["mvsec_bridge.episodes", "mvsec_bridge.sources.recorded"]):
-    from mvsec_bridge.episodes.card import write_card
-    from mvsec_bridge.episodes.journal import HEADER
-    from mvsec_bridge.episodes.layout import TABLES, hidden
-    from mvsec_bridge.episodes.reader import Store
-    from mvsec_bridge.episodes.recover import recover
-    from mvsec_bridge.episodes.shard_files import file_kind
-    from mvsec_bridge.episodes.summary import summarise
-    from mvsec_bridge.episodes.verify import verify
-    from mvsec_bridge.errors import BridgeError
-    from mvsec_bridge.settings import Settings
+    from mvsec_bridge.dataset.stored import Store
+    from mvsec_bridge.episodes.format.card import write_card
+    from mvsec_bridge.episodes.format.layout import hidden
+    from mvsec_bridge.episodes.format.summary import summarise
+    from mvsec_bridge.episodes.format.tables import TABLES
+    from mvsec_bridge.episodes.store.recover import recover
+    from mvsec_bridge.episodes.store.verify import verify
+    from mvsec_bridge.episodes.write.shard_files import RECORDING, file_kind
+    from mvsec_bridge.model.errors import BridgeError
+    from mvsec_bridge.model.settings import Settings
+    from mvsec_bridge.parquet.journal import HEADER
     from mvsec_bridge.sources.recorded import RecordedSource
 
 ORIGINAL = Path(__file__).parents[1] / "test" / "data" / "format-1"
@@ -92,7 +93,7 @@ def run(data: bytes) -> None:
     if data.startswith(b"{"):
         with_manifest(data)
     elif data:
-        with_journal(TABLES[data[0] % len(TABLES)], data[1:], vouched=data[0] >= 128)
+        with_journal(list(TABLES)[data[0] % len(TABLES)], data[1:], vouched=data[0] >= 128)
 
 
 def slots(value: Any) -> Iterator[tuple[Any, Any]]:
@@ -128,7 +129,7 @@ def seed(corpus: Path) -> None:
     (episode,) = Store(ORIGINAL).episodes
     for number, table in enumerate(TABLES):
         path = KILLED / table / "000000-0000.parquet"
-        shard = file_kind(table)(path, 0, True)
+        shard = file_kind(table)(path, 0, RECORDING)
         rows = next(episode.iter_table(table))
         for part in (rows[:1], rows[1:2]):
             shard.copy(part)

@@ -17,11 +17,11 @@ import atheris
 import numpy as np
 
 with atheris.instrument_imports(include=["mvsec_bridge"]):
-    from mvsec_bridge.errors import BridgeError
-    from mvsec_bridge.settings import Settings
-    from mvsec_bridge.sources import series_file
-    from mvsec_bridge.sources.columns import parse_any, parse_regular
-    from mvsec_bridge.sources.text import TextSource
+    from mvsec_bridge.model.errors import BridgeError
+    from mvsec_bridge.model.settings import Settings
+    from mvsec_bridge.sources.folders import series_file
+    from mvsec_bridge.sources.folders.columns import parse_any, parse_regular
+    from mvsec_bridge.sources.folders.text import TextSource
     from mvsec_bridge.sync.association import associated_lines
 
 

@@ -22,14 +22,14 @@ import atheris
 import cv2
 import numpy as np
 
-from mvsec_bridge.errors import BridgeError
-from mvsec_bridge.samples import Array, Batch, CameraInfo, Cloud, Events, Imu
+from mvsec_bridge.model.errors import BridgeError
+from mvsec_bridge.model.samples import Array, Batch, CameraInfo, Cloud, Events, Imu
 
 with atheris.instrument_imports(include=["mvsec_bridge.wire"]):
     from mvsec_bridge.wire import encode, types
     from mvsec_bridge.wire.batches import BatchDecoder, Message
+    from mvsec_bridge.wire.events.packet_fields import Packet, write_packet
     from mvsec_bridge.wire.fields import Writer
-    from mvsec_bridge.wire.packet_fields import Packet, write_packet
     from mvsec_bridge.wire.transcode import cdr_typestore, to_cdr
 
 # The instrumentation itself leaks some 3 kB a run of the event decoders, which are flat without it.

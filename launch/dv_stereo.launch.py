@@ -1,7 +1,7 @@
 """Record two DAVIS cameras through dv-ros2, with a cable from left sync-out to right."""
 
-from mvsec_bridge.nodes import launch_plans as plans
-from mvsec_bridge.nodes.launching import description
+from mvsec_bridge.nodes.launch import plans
+from mvsec_bridge.nodes.launch.actions import description
 
 
 def generate_launch_description():

@@ -1,7 +1,7 @@
 """Replay an MVSEC sequence, bag:=X_data.bag,X_gt.bag, with every output and the rig on TF."""
 
-from mvsec_bridge.nodes import launch_plans as plans
-from mvsec_bridge.nodes.launching import description
+from mvsec_bridge.nodes.launch import plans
+from mvsec_bridge.nodes.launch.actions import description
 
 
 def generate_launch_description():

@@ -1,7 +1,7 @@
 """Record a live rig into a dated folder, or play bag:=A,B into output:=DIR and exit."""
 
-from mvsec_bridge.nodes import launch_plans as plans
-from mvsec_bridge.nodes.launching import description
+from mvsec_bridge.nodes.launch import plans
+from mvsec_bridge.nodes.launch.actions import description
 
 
 def generate_launch_description():

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mvsec_bridge.conversion.convert import convert
     from mvsec_bridge.dataset import open_dataset
-    from mvsec_bridge.errors import BridgeError
+    from mvsec_bridge.model.errors import BridgeError
     from mvsec_bridge.sync.association import associate
 
 __all__ = ["BridgeError", "associate", "convert", "open_dataset"]
 
 # Imported on first use, so that --help and launch files load no array library.
 _MODULES = {
-    "BridgeError": "errors",
+    "BridgeError": "model.errors",
     "associate": "sync.association",
     "convert": "conversion.convert",
     "open_dataset": "dataset",

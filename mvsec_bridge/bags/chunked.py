@@ -10,7 +10,7 @@ from typing import BinaryIO, NamedTuple
 
 from mvsec_bridge.bags.compression import decompress
 from mvsec_bridge.bags.storage import MAX_NS, Chunk, Damage, Load, Record, Storage, Tally, Wanted
-from mvsec_bridge.limits import MAX_BAG_HEADER_BYTES, MAX_CHUNK_BYTES, MAX_CHUNK_MESSAGES
+from mvsec_bridge.model.limits import MAX_BAG_HEADER_BYTES, MAX_CHUNK_BYTES, MAX_CHUNK_MESSAGES
 
 # Small messages come from this buffer. Large ones are read straight from the file, or skipped.
 _BUFFER_BYTES = 32 * 2**10

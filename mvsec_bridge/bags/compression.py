@@ -7,8 +7,12 @@ import lz4.frame
 import zstandard
 
 from mvsec_bridge.bags.storage import Damage
-from mvsec_bridge.errors import InputError
-from mvsec_bridge.limits import MAX_ARCHIVE_BYTES, MAX_BAG_COMPRESSION_RATIO, MAX_MESSAGE_BYTES
+from mvsec_bridge.model.errors import InputError
+from mvsec_bridge.model.limits import (
+    MAX_ARCHIVE_BYTES,
+    MAX_BAG_COMPRESSION_RATIO,
+    MAX_MESSAGE_BYTES,
+)
 
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _BLOCK_BYTES = 2**20

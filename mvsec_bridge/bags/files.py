@@ -11,9 +11,9 @@ from mvsec_bridge.bags.mcap import McapStorage
 from mvsec_bridge.bags.ros1 import Ros1Storage
 from mvsec_bridge.bags.sqlite import SqliteStorage, whole_page_bytes
 from mvsec_bridge.bags.storage import Damage, Storage, damage_loss
-from mvsec_bridge.errors import InputError
-from mvsec_bridge.samples import Loss
-from mvsec_bridge.yaml_files import parse_yaml, read_text
+from mvsec_bridge.model.errors import InputError
+from mvsec_bridge.model.samples import Loss
+from mvsec_bridge.text.yaml_files import parse_yaml, read_text
 
 _METADATA = "metadata.yaml"
 _METADATA_KEY = "rosbag2_bagfile_information"

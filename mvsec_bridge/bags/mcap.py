@@ -19,7 +19,7 @@ from mvsec_bridge.bags.storage import (
     Tally,
     Wanted,
 )
-from mvsec_bridge.limits import MAX_CHUNK_MESSAGES, MAX_MESSAGE_BYTES
+from mvsec_bridge.model.limits import MAX_CHUNK_MESSAGES, MAX_MESSAGE_BYTES
 from mvsec_bridge.wire.types import normal_type
 
 _FOOTER, _SCHEMA, _CHANNEL, _MESSAGE, _CHUNK, _MESSAGE_INDEX, _CHUNK_INDEX = range(2, 9)

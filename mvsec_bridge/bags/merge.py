@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from mvsec_bridge.bags.compression import ZSTD_MAGIC, decompress_message
 from mvsec_bridge.bags.storage import BagTopic, Chunk, Damage, Record, Storage, Wanted, damage_loss
-from mvsec_bridge.limits import MAX_CHUNK_BYTES, MAX_MESSAGE_BYTES
-from mvsec_bridge.samples import Loss
-from mvsec_bridge.settings import ns_to_seconds
+from mvsec_bridge.model.limits import MAX_CHUNK_BYTES, MAX_MESSAGE_BYTES
+from mvsec_bridge.model.samples import Loss
+from mvsec_bridge.model.settings import ns_to_seconds
 
 _THREADS = min(os.cpu_count() or 1, 8)
 _AHEAD_BYTES = 32 * 2**20

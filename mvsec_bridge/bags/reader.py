@@ -13,8 +13,8 @@ from mvsec_bridge.bags.alignment import aligned
 from mvsec_bridge.bags.files import find_files, open_storage
 from mvsec_bridge.bags.merge import Gap, Task, log_ns_of, merged
 from mvsec_bridge.bags.storage import BagTopic, Damage, Record, Storage, damage_loss
-from mvsec_bridge.errors import InputError
-from mvsec_bridge.samples import Loss
+from mvsec_bridge.model.errors import InputError
+from mvsec_bridge.model.samples import Loss
 
 
 class Bags:

@@ -8,7 +8,7 @@ import numpy as np
 
 from mvsec_bridge.bags.chunked import MALFORMED, Body, ChunkedStorage, search, text
 from mvsec_bridge.bags.storage import BagTopic, Chunk, Damage, Record, Tally, Wanted
-from mvsec_bridge.limits import MAX_CHUNK_MESSAGES, MAX_MESSAGE_BYTES
+from mvsec_bridge.model.limits import MAX_CHUNK_MESSAGES, MAX_MESSAGE_BYTES
 from mvsec_bridge.wire.types import normal_type
 
 _MESSAGE, _BAG_HEADER, _INDEX, _CHUNK, _CHUNK_INFO, _CONNECTION = (

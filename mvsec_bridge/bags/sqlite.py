@@ -18,7 +18,7 @@ from mvsec_bridge.bags.storage import (
     Tally,
     Wanted,
 )
-from mvsec_bridge.limits import MAX_MESSAGE_BYTES
+from mvsec_bridge.model.limits import MAX_MESSAGE_BYTES
 from mvsec_bridge.wire.types import normal_type
 
 _MAX_ID = 2**63 - 1

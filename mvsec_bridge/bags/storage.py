@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
-from mvsec_bridge.samples import Loss
+from mvsec_bridge.model.samples import Loss
 
 # Messages that are in no chunk are grouped into stretches of about this size.
 STRETCH_BYTES = 2 * 2**20

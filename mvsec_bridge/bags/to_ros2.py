@@ -9,8 +9,8 @@ from typing import NamedTuple
 from mvsec_bridge.bags.reader import open_bags
 from mvsec_bridge.bags.storage import BagTopic, full_name
 from mvsec_bridge.bags.writer import BagWriter
-from mvsec_bridge.errors import InputError, MessageError
-from mvsec_bridge.samples import Loss
+from mvsec_bridge.model.errors import InputError, MessageError
+from mvsec_bridge.model.samples import Loss
 from mvsec_bridge.wire import types
 from mvsec_bridge.wire.transcode import cdr_typestore, to_cdr
 

@@ -13,7 +13,7 @@ from rosbags.rosbag2.storage_sqlite3 import Sqlite3Writer
 from rosbags.typesys import Stores, TypesysError, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
-from mvsec_bridge.errors import InputError
+from mvsec_bridge.model.errors import InputError
 from mvsec_bridge.wire import types
 
 Format = Literal["ros1", "ros1-lz4", "ros1-bz2", "sqlite3", "mcap"]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import typer
 
 from mvsec_bridge.cli import commands
-from mvsec_bridge.entry_point import run_executable
+from mvsec_bridge.runtime.entry_point import run_executable
 
 
 def build_app(arguments: Sequence[str] = ()) -> typer.Typer:

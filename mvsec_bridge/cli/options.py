@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import typer
 
-from mvsec_bridge.settings import OPTIONS, Settings
+from mvsec_bridge.model.settings import OPTIONS, Settings
 
 Command = TypeVar("Command", bound=Callable[..., None])
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from mvsec_bridge.conversion.cores import helpers_for
 from mvsec_bridge.conversion.result import Conversion, IncompleteError
-from mvsec_bridge.errors import SettingsError
+from mvsec_bridge.model.errors import SettingsError
 
 PathLike = str | os.PathLike[str]
 
@@ -37,8 +37,8 @@ def convert(
     with helpers_for(None if scheduler else 1) as helpers:
         from mvsec_bridge.conversion.converter import Converter
         from mvsec_bridge.conversion.task import Task
-        from mvsec_bridge.settings import load_settings
         from mvsec_bridge.sources.find import find_recordings
+        from mvsec_bridge.text.config import load_settings
 
         loaded, salt = load_settings(**settings), uuid.uuid4().hex if again else ""
         tasks = [Task(recording, loaded, salt=salt) for recording in find_recordings(paths, merge)]

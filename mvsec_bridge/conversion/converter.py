@@ -10,11 +10,11 @@ from typing import Any
 
 from mvsec_bridge.conversion.result import Conversion
 from mvsec_bridge.conversion.task import Task
-from mvsec_bridge.episodes.layout import episode_ids, next_episode_id
-from mvsec_bridge.episodes.manifest import Manifest, load_manifest
-from mvsec_bridge.episodes.staging import commit, finished_fingerprints, stage
-from mvsec_bridge.errors import BridgeError, DatasetError, InputError
-from mvsec_bridge.helpers import Helpers
+from mvsec_bridge.episodes.format.layout import episode_ids, next_episode_id
+from mvsec_bridge.episodes.format.manifest import Manifest, load_manifest
+from mvsec_bridge.episodes.store.staging import commit, finished_fingerprints, stage
+from mvsec_bridge.model.errors import BridgeError, DatasetError, InputError
+from mvsec_bridge.runtime.helpers import Helpers
 from mvsec_bridge.sources.find import Recording
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from mvsec_bridge.helpers import Helpers
+from mvsec_bridge.runtime.helpers import Helpers
 
 # Each takes some 120 MB, and the one process that reads can seldom feed more.
 _MAX_HELPERS = 2
@@ -26,7 +26,7 @@ def helpers_for(jobs: int | None) -> Iterator[Helpers | None]:
     count = 0
     if jobs and _can_start_helpers():
         count = min(max(len(os.sched_getaffinity(0)) // jobs - 1, 0), _MAX_HELPERS)
-    with closing(Helpers(count, "mvsec_bridge.episodes.frame_pages")) as helpers:
+    with closing(Helpers(count, "mvsec_bridge.pipeline.frame_job")) as helpers:
         yield helpers
 
 

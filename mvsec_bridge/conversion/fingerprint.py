@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from mvsec_bridge.plan import Plan
-from mvsec_bridge.samples import Batch
-from mvsec_bridge.sources.base import Description
+from mvsec_bridge.model.description import Description
+from mvsec_bridge.model.plan import Plan
+from mvsec_bridge.model.samples import Batch
 
 
 def _digest(value: object) -> str:

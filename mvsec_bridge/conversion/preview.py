@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 from mvsec_bridge.conversion.task import plan_for
-from mvsec_bridge.errors import BridgeError
-from mvsec_bridge.samples import Series, span_ns
-from mvsec_bridge.settings import Settings, ns_to_seconds
-from mvsec_bridge.sources.base import Source, TopicInfo
+from mvsec_bridge.model.description import Source, TopicInfo
+from mvsec_bridge.model.errors import BridgeError
+from mvsec_bridge.model.samples import Series, span_ns
+from mvsec_bridge.model.settings import Settings, ns_to_seconds
 from mvsec_bridge.sources.find import Recording
 
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from mvsec_bridge.errors import BridgeError, InputError
+from mvsec_bridge.model.errors import BridgeError, InputError
 
 if TYPE_CHECKING:
-    from mvsec_bridge.episodes.manifest import Manifest
+    from mvsec_bridge.episodes.format.manifest import Manifest
 
 
 @dataclass

@@ -7,17 +7,17 @@ from typing import Any
 
 from mvsec_bridge.conversion.cores import helpers_for
 from mvsec_bridge.conversion.fingerprint import ContentDigest, files_digest, recipe_digest
-from mvsec_bridge.episodes.writer import DatasetWriter
-from mvsec_bridge.errors import InputError
-from mvsec_bridge.helpers import Helpers
-from mvsec_bridge.pipeline import Pipeline
-from mvsec_bridge.plan import Plan
-from mvsec_bridge.planning import choose_calibration, log_notes, make_plan
-from mvsec_bridge.samples import CameraInfo, Loss
-from mvsec_bridge.settings import Settings
-from mvsec_bridge.sources.base import Source
+from mvsec_bridge.model.description import Source
+from mvsec_bridge.model.errors import InputError
+from mvsec_bridge.model.plan import Plan
+from mvsec_bridge.model.samples import CameraInfo, Loss
+from mvsec_bridge.model.settings import Settings
+from mvsec_bridge.model.streams import STREAMS
+from mvsec_bridge.pipeline.dataset_sink import DatasetSink
+from mvsec_bridge.pipeline.flow import Pipeline
+from mvsec_bridge.pipeline.planning import choose_calibration, log_notes, make_plan
+from mvsec_bridge.runtime.helpers import Helpers
 from mvsec_bridge.sources.find import Recording
-from mvsec_bridge.streams import STREAMS
 
 
 def plan_for(source: Source, recording: Recording, settings: Settings) -> Plan:
@@ -69,7 +69,7 @@ class Task:
         if twin := self._find_twin(source, plan, record):
             return twin
         log_notes(plan)
-        writer = DatasetWriter(folder, record, live=False, first_id=first_id, helpers=helpers)
+        writer = DatasetSink(folder, record, live=False, first_id=first_id, helpers=helpers)
         try:
             pipeline, content = Pipeline(plan, [writer.open]), ContentDigest()
             losses: list[Loss] = []

@@ -10,8 +10,8 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from typing import Any, Protocol
 
-from mvsec_bridge.errors import BridgeError, MissingExtraError, SettingsError
-from mvsec_bridge.process_tuning import tune_process
+from mvsec_bridge.model.errors import BridgeError, MissingExtraError, SettingsError
+from mvsec_bridge.runtime.process_tuning import tune_process
 
 log = logging.getLogger("mvsec_bridge")
 

@@ -13,16 +13,17 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from mvsec_bridge.episodes import layout, schema
-from mvsec_bridge.episodes.arrays import numbers, split_by, take, to_numpy
-from mvsec_bridge.episodes.card import shard_digest
-from mvsec_bridge.episodes.event_sorter import EventQueue
-from mvsec_bridge.episodes.locks import Lock
-from mvsec_bridge.episodes.manifest import Manifest, StreamRecord
-from mvsec_bridge.episodes.reader import Episode, Store
-from mvsec_bridge.errors import DatasetError
-from mvsec_bridge.samples import Array, Events
-from mvsec_bridge.streams import SIDES
+from mvsec_bridge.dataset.stored import Store, StoredEpisode
+from mvsec_bridge.episodes.format import layout, schema
+from mvsec_bridge.episodes.format.card import shard_digest
+from mvsec_bridge.episodes.format.manifest import Manifest, StreamRecord
+from mvsec_bridge.episodes.format.tables import TABLE_OF
+from mvsec_bridge.episodes.store.locks import Lock
+from mvsec_bridge.episodes.write.event_sorter import EventQueue
+from mvsec_bridge.model.errors import DatasetError
+from mvsec_bridge.model.samples import Array, Events
+from mvsec_bridge.model.streams import SIDES
+from mvsec_bridge.parquet.arrays import numbers, split_by, take, to_numpy
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +41,7 @@ _SCHEMAS |= dict.fromkeys(SIDES, _EVENTS)
 
 
 def cached_episodes(
-    store: Store, episodes: Sequence[Episode], root: Path | None
+    store: Store, episodes: Sequence[StoredEpisode], root: Path | None
 ) -> list["CachedEpisode"]:
     """Copy the episodes that have no whole copy yet. By default it lies inside the dataset."""
     folder = store.path / _FOLDER if root is None else _folder_under(root, store.path)
@@ -72,7 +73,7 @@ def _remove_stale(folder: Path, store: Store) -> None:
             (folder / match[0]).unlink(missing_ok=True)
 
 
-class CachedEpisode(Episode):
+class CachedEpisode(StoredEpisode):
     """Its files are named by a hash of the episode's shards, so a stale one is never read."""
 
     def __init__(self, dataset: Path, manifest: Manifest, folder: Path) -> None:
@@ -122,7 +123,7 @@ class CachedEpisode(Episode):
         return events.between(max(stop - count, 0), stop)
 
     def _series(self, stream: str, start_ns: int | None, end_ns: int | None) -> pa.Table:
-        if layout.table_of(stream) != "imu" or start_ns is None or end_ns is None:
+        if TABLE_OF[stream].name != "imu" or start_ns is None or end_ns is None:
             return super()._series(stream, start_ns, end_ns)
         parts = []
         for name, first_ns, last_ns, batch in self._imu_batches:

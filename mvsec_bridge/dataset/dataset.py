@@ -16,12 +16,12 @@ from mvsec_bridge.dataset.frame import Frame
 from mvsec_bridge.dataset.hot_pixels import find_hot_pixels
 from mvsec_bridge.dataset.sequences import Lazy, Mapped
 from mvsec_bridge.dataset.splits import split_frames
-from mvsec_bridge.episodes import reader
-from mvsec_bridge.episodes.arrays import to_numpy
-from mvsec_bridge.episodes.schema import JPEG_COLUMNS, MISSING_NS
-from mvsec_bridge.errors import DatasetError
-from mvsec_bridge.samples import Array
-from mvsec_bridge.streams import SIDES
+from mvsec_bridge.dataset.stored import Store, StoredEpisode
+from mvsec_bridge.episodes.format.schema import JPEG_COLUMNS, MISSING_NS
+from mvsec_bridge.model.errors import DatasetError
+from mvsec_bridge.model.samples import Array
+from mvsec_bridge.model.streams import SIDES
+from mvsec_bridge.parquet.arrays import to_numpy
 
 log = logging.getLogger(__name__)
 
@@ -45,8 +45,8 @@ def open_dataset(
     ``cache`` keeps a memory-mapped Arrow copy: inside the dataset, or under the given folder.
     ``mask_hot_pixels`` reads all events once, to find the pixels that windows then leave out.
     """
-    store = reader.Store(Path(path).expanduser())
-    chosen: Sequence[reader.Episode] = store.episodes
+    store = Store(Path(path).expanduser())
+    chosen: Sequence[StoredEpisode] = store.episodes
     if episodes is not None:
         ids = set(map(operator.index, episodes))
         if absent := ids - {episode.id for episode in chosen}:
@@ -60,7 +60,7 @@ def open_dataset(
     return Dataset([Episode(e, _hot_pixels(e) if mask_hot_pixels else {}) for e in chosen])
 
 
-def _hot_pixels(stored: reader.Episode) -> dict[str, Array]:
+def _hot_pixels(stored: StoredEpisode) -> dict[str, Array]:
     pixels = {}
     for side in SIDES:
         hot = find_hot_pixels(stored.iter_events(side))

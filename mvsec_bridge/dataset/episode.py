@@ -11,15 +11,14 @@ from mvsec_bridge.dataset.event_camera import (
     EventWindow,
     Window,
     exact_ns,
-    shared_views,
 )
 from mvsec_bridge.dataset.frame import Frame
 from mvsec_bridge.dataset.sequences import Lazy
-from mvsec_bridge.episodes import reader
-from mvsec_bridge.episodes.arrays import to_numpy
+from mvsec_bridge.dataset.stored import StoredEpisode
 from mvsec_bridge.geometry.view import View
-from mvsec_bridge.samples import Array, Imu
-from mvsec_bridge.streams import SIDES
+from mvsec_bridge.model.samples import Array, Imu
+from mvsec_bridge.model.streams import SIDES
+from mvsec_bridge.parquet.arrays import to_numpy
 
 
 class Episode(Lazy[Frame]):
@@ -28,13 +27,13 @@ class Episode(Lazy[Frame]):
     ``hot_pixels`` holds, by side, the raw pixels whose events are left out, as N×2 of x and y.
     """
 
-    def __init__(self, stored: reader.Episode, hot_pixels: Mapping[str, Array]) -> None:
+    def __init__(self, stored: StoredEpisode, hot_pixels: Mapping[str, Array]) -> None:
         self.stored = stored
         self.hot_pixels = hot_pixels
         self.id = stored.id
         self.manifest = stored.manifest
-        self.scene: str = stored.manifest.plan["scene"]
-        self.trajectory: str = stored.manifest.plan["trajectory"]
+        self.scene: str = stored.manifest.plan.scene
+        self.trajectory: str = stored.manifest.plan.trajectory
         self._cameras: dict[str, EventCamera] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -53,9 +52,9 @@ class Episode(Lazy[Frame]):
     def source_indices(self) -> Array:
         return to_numpy(self.stored.frame_rows(0, len(self), ["source_idx"])["source_idx"])
 
-    @cached_property
+    @property
     def views(self) -> dict[str, View]:
-        return shared_views(self.stored)
+        return self.stored.views
 
     def camera(self, side: str) -> EventCamera:
         if side not in self._cameras:

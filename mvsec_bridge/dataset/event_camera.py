@@ -4,17 +4,15 @@ import logging
 import operator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from json import dumps, loads
 from typing import Any
 
 import numpy as np
 
 from mvsec_bridge.dataset.grids import Grids, pixel_index
-from mvsec_bridge.episodes.reader import Episode
-from mvsec_bridge.errors import CalibrationError, DatasetError
-from mvsec_bridge.geometry.calibration import Calibration
-from mvsec_bridge.geometry.view import View, make_views
-from mvsec_bridge.samples import Array, Events
+from mvsec_bridge.dataset.stored import StoredEpisode
+from mvsec_bridge.geometry.view import View
+from mvsec_bridge.model.errors import CalibrationError, DatasetError
+from mvsec_bridge.model.samples import Array, Events
 
 log = logging.getLogger(__name__)
 
@@ -52,23 +50,10 @@ def exact_ns(t_ns: Any) -> int:
     return operator.index(t_ns)
 
 
-def shared_views(stored: Episode) -> dict[str, View]:
-    """Episodes of one rig share their views, whose maps take megabytes."""
-    plan = stored.manifest.plan
-    calibration = plan["calibration"] and plan["calibration"] | {"origin": ""}
-    return _views(dumps(calibration), plan["settings"]["rectify"])
-
-
-@lru_cache(maxsize=16)
-def _views(calibration_json: str, rectify: bool) -> dict[str, View]:
-    calibration = loads(calibration_json)
-    return make_views(calibration and Calibration.from_json(calibration), rectify)
-
-
-def sensor_size(stored: Episode, side: str) -> tuple[int, int] | None:
+def sensor_size(stored: StoredEpisode, side: str) -> tuple[int, int] | None:
     """Return the width and height. Events from HDF5 or text have none, but their pictures do."""
     records = (stored.manifest.streams.get(f"{kind}_{side}") for kind in ("events", "image"))
-    known = (shared_views(stored)[side].camera, *records)
+    known = (stored.views[side].camera, *records)
     return next(((k.width, k.height) for k in known if k and k.width and k.height), None)
 
 
@@ -84,7 +69,9 @@ class EventCamera:
     With ``rectified=None``, events are put in the camera that the rows describe.
     """
 
-    def __init__(self, stored: Episode, side: str, view: View, hot_pixels: Array | None) -> None:
+    def __init__(
+        self, stored: StoredEpisode, side: str, view: View, hot_pixels: Array | None
+    ) -> None:
         self._stored, self._side, self._view = stored, side, view
         self._kept = None
         if not stored.manifest.rows(f"events_{side}"):

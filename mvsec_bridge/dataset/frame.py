@@ -10,13 +10,13 @@ import pyarrow as pa
 
 from mvsec_bridge.dataset.event_camera import EventWindow, Window
 from mvsec_bridge.dataset.moved_depth import moved_depth
-from mvsec_bridge.episodes.arrays import to_numpy
-from mvsec_bridge.episodes.reader import decode_jpeg, row_depth
-from mvsec_bridge.episodes.schema import JPEG_COLUMNS, MISSING_NS
-from mvsec_bridge.errors import CalibrationError
+from mvsec_bridge.episodes.format.frame_cells import decode_jpeg, row_depth
+from mvsec_bridge.episodes.format.schema import JPEG_COLUMNS, MISSING_NS
 from mvsec_bridge.geometry.flow import flow
-from mvsec_bridge.limits import MAX_SECONDS
-from mvsec_bridge.samples import Array, Imu
+from mvsec_bridge.model.errors import CalibrationError
+from mvsec_bridge.model.limits import MAX_SECONDS
+from mvsec_bridge.model.samples import Array, Imu
+from mvsec_bridge.parquet.arrays import to_numpy
 
 if TYPE_CHECKING:
     from mvsec_bridge.dataset.episode import Episode

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from mvsec_bridge.samples import Array, Events
+from mvsec_bridge.model.samples import Array, Events
 
 # The temporaries of this many events stay in a core's own cache.
 _BLOCK_EVENTS = 2**14

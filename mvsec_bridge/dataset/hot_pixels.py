@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mvsec_bridge.dataset.grids import pixel_index
-from mvsec_bridge.samples import Array, Events
+from mvsec_bridge.model.samples import Array, Events
 
 MIN_RATE_HZ = 100
 MIN_EVENTS = 50

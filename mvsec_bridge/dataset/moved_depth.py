@@ -6,7 +6,7 @@ import numpy as np
 from mvsec_bridge.geometry.flow import flow, reproject_depth
 from mvsec_bridge.geometry.lens import pixel_grid
 from mvsec_bridge.geometry.view import View
-from mvsec_bridge.samples import Array
+from mvsec_bridge.model.samples import Array
 
 # On a plane, inverse depth is linear in the pixel. A bend over this part of it is an edge.
 # A Kinect's depth steps lie just below.

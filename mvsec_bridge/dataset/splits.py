@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mvsec_bridge.dataset.episode import Episode
-from mvsec_bridge.errors import DatasetError
-from mvsec_bridge.samples import Array
-from mvsec_bridge.streams import STREAMS
+from mvsec_bridge.model.errors import DatasetError
+from mvsec_bridge.model.samples import Array
+from mvsec_bridge.model.streams import STREAMS
 
 
 class Split(NamedTuple):
@@ -77,7 +77,7 @@ def split_frames(name: str, episodes: Sequence[Episode]) -> list[tuple[Episode, 
     for trajectory, wanted in split.frames.items():
         anchored = _anchored(name, trajectory, episodes)
         # Where all frames are wanted, no missing index shows that the last ones were cut off.
-        if wanted is None and any(e.manifest.plan["settings"]["end"] for e in anchored):
+        if wanted is None and any(e.manifest.plan.settings.end_ns for e in anchored):
             raise DatasetError(f"The split {name} needs all of {trajectory}. {_CONVERT_ALL}")
         stored = np.concatenate([episode.source_indices for episode in anchored])
         indices = np.arange(stored.max(initial=0) + 1) if wanted is None else np.array(wanted)
@@ -95,11 +95,11 @@ def _anchored(name: str, trajectory: str, episodes: Sequence[Episode]) -> list[E
             f"The split {name} needs {trajectory}, and no episode has that name. "
             "Convert it, with --trajectory if its files have been renamed."
         )
-    if anchored := [e for e in named if e.manifest.plan["anchor_stream"] == stream]:
+    if anchored := [e for e in named if e.manifest.plan.anchor_stream == stream]:
         return anchored
     raise DatasetError(
         f"The split {name} counts messages of {STREAMS[stream].topics[0]}, but the frames of "
-        f"{trajectory} follow {named[0].manifest.plan['anchor_stream'] or 'a clock'}. "
+        f"{trajectory} follow {named[0].manifest.plan.anchor_stream or 'a clock'}. "
         f"Convert it with {_REMEDIES[stream]}."
     )
 

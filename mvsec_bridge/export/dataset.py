@@ -6,15 +6,15 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from mvsec_bridge.episodes.reader import Episode, Store
-from mvsec_bridge.episodes.schema import MISSING_NS
-from mvsec_bridge.errors import DatasetError, SettingsError
+from mvsec_bridge.dataset.stored import Store, StoredEpisode
+from mvsec_bridge.episodes.format.schema import MISSING_NS
 from mvsec_bridge.export.frames import Progress, stamps_ns
-from mvsec_bridge.streams import SIDES
+from mvsec_bridge.model.errors import DatasetError, SettingsError
+from mvsec_bridge.model.streams import SIDES
 
 log = logging.getLogger(__name__)
 
-Write = Callable[[Episode, Path, Progress], None]
+Write = Callable[[StoredEpisode, Path, Progress], None]
 _NEEDS = {"tum": ("images", "depth"), "dsec": ("events",)}
 
 
@@ -76,7 +76,7 @@ def _check_new(output: Path, is_file: bool) -> None:
         raise DatasetError(f"{output} exists, and export never overwrites. Give a new path.")
 
 
-def _choose(store: Store, to: str, ids: Sequence[int]) -> list[Episode]:
+def _choose(store: Store, to: str, ids: Sequence[int]) -> list[StoredEpisode]:
     known = [episode.id for episode in store.episodes]
     if unknown := sorted(set(ids) - set(known)):
         raise SettingsError(
@@ -96,7 +96,7 @@ def _choose(store: Store, to: str, ids: Sequence[int]) -> list[Episode]:
     return chosen
 
 
-def _has(episode: Episode, part: str) -> bool:
+def _has(episode: StoredEpisode, part: str) -> bool:
     if part == "events":
         return any(episode.manifest.rows(f"events_{side}") for side in SIDES)
     column = "jpeg_stamp_ns" if part == "images" else "depth_stamp_ns"

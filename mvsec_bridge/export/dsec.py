@@ -5,18 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from mvsec_bridge.episodes.reader import Episode
-from mvsec_bridge.errors import DatasetError
+from mvsec_bridge.dataset.stored import StoredEpisode
 from mvsec_bridge.export.frames import Progress
 from mvsec_bridge.export.hdf5_file import create_hdf5
 from mvsec_bridge.geometry.view import View
-from mvsec_bridge.limits import MAX_DSEC_SECONDS
-from mvsec_bridge.streams import SIDES
+from mvsec_bridge.model.errors import DatasetError
+from mvsec_bridge.model.limits import MAX_DSEC_SECONDS
+from mvsec_bridge.model.streams import SIDES
 
 log = logging.getLogger(__name__)
 
 
-def write_dsec(episode: Episode, folder: Path, progress: Progress) -> None:
+def write_dsec(episode: StoredEpisode, folder: Path, progress: Progress) -> None:
     sides = [side for side in SIDES if episode.manifest.rows(f"events_{side}")]
     # Both cameras share one offset, so that their indexes count the same milliseconds.
     offset_us = min(int(next(episode.iter_events(side)).t_ns[0]) for side in sides) // 1000
@@ -60,7 +60,7 @@ def write_dsec(episode: Episode, folder: Path, progress: Progress) -> None:
         )
 
 
-def _write_map(episode: Episode, side: str, path: Path) -> None:
+def _write_map(episode: StoredEpisode, side: str, path: Path) -> None:
     camera = episode.views[side].camera
     if camera is None:
         log.warning(

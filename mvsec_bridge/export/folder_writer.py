@@ -15,12 +15,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from mvsec_bridge.episodes.arrays import numbers
-from mvsec_bridge.geometry.calibration import Calibration
-from mvsec_bridge.geometry.calibration_files import write_camchain
-from mvsec_bridge.samples import Array, Events, Imu, Series, Snapshot, Timed
+from mvsec_bridge.calibration.files import write_camchain
+from mvsec_bridge.model.calibration import Calibration
+from mvsec_bridge.model.samples import Array, Events, Imu, Series, Snapshot, Timed, Triggers
+from mvsec_bridge.parquet.arrays import numbers
+from mvsec_bridge.sources.folders.layouts import CAMCHAIN_FILE, columns_of
 from mvsec_bridge.sources.interleave import THREADS
-from mvsec_bridge.sources.layouts import CAMCHAIN_FILE, columns_of
 
 _ROWS = 2**16
 
@@ -114,6 +114,8 @@ def _spell(series: Series) -> tuple[bytes, int]:
     """Return lines with nine decimals of time, and floats that read back exactly."""
     if isinstance(series, Events):
         values = [series.x, series.y, series.p.view(np.uint8)]
+    elif isinstance(series, Triggers):
+        values = [series.id, series.edge.view(np.uint8)]
     else:
         values = list(series.values.T)
         if isinstance(series, Imu) and series.extras is not None:

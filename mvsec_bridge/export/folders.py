@@ -8,22 +8,24 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from mvsec_bridge.episodes.reader import Episode, decode_jpeg
-from mvsec_bridge.episodes.schema import MISSING_NS
+from mvsec_bridge.dataset.stored import StoredEpisode
+from mvsec_bridge.episodes.format.frame_cells import decode_jpeg
+from mvsec_bridge.episodes.format.schema import MISSING_NS
 from mvsec_bridge.export.frames import Picture, Progress, pictures, stamps_ns
 from mvsec_bridge.export.text import TextWriter
 from mvsec_bridge.export.tum import MAX_DEPTH_M, TumWriter
-from mvsec_bridge.geometry.calibration import Calibration, make_calibration, make_camera
+from mvsec_bridge.geometry.rectification import make_calibration
 from mvsec_bridge.geometry.view import View
-from mvsec_bridge.samples import Array, Image, Poses
-from mvsec_bridge.sources.notes import NOTES_FILE, Notes
-from mvsec_bridge.streams import CAMERAS, SIDES, STREAMS
+from mvsec_bridge.model.calibration import Calibration, make_camera
+from mvsec_bridge.model.samples import Array, Image, Poses
+from mvsec_bridge.model.streams import CAMERAS, SIDES, STREAMS
+from mvsec_bridge.sources.folders.notes import NOTES_FILE, Notes
 from mvsec_bridge.sync.association import pair_stamps
 
 log = logging.getLogger(__name__)
 
 
-def write_tum(episode: Episode, folder: Path, progress: Progress) -> None:
+def write_tum(episode: StoredEpisode, folder: Path, progress: Progress) -> None:
     """Everything describes the rows' left camera, so the calibration is that camera's alone."""
     view, calibration = episode.views["left"], None
     if view.camera is not None and view.model is not None:
@@ -45,7 +47,7 @@ def write_tum(episode: Episode, folder: Path, progress: Progress) -> None:
         )
 
 
-def write_text(episode: Episode, folder: Path, progress: Progress) -> None:
+def write_text(episode: StoredEpisode, folder: Path, progress: Progress) -> None:
     """Events, images and poses are the raw cameras', as the layout has it. Depth is the rows'."""
     views, manifest = episode.views, episode.manifest
     with closing(TextWriter(folder, _text_calibration(episode))) as writer:
@@ -58,7 +60,7 @@ def write_text(episode: Episode, folder: Path, progress: Progress) -> None:
         for cloud in episode.iter_clouds():
             writer.write("lidar", cloud)
 
-        kept_raw = manifest.plan["keep_raw"]
+        kept_raw = manifest.plan.keep_raw
         raw_streams = ["seg", *(f"image_{camera}" for camera in CAMERAS)] if kept_raw else []
         for stream, snapshot in episode.iter_snapshots("images", raw_streams):
             writer.write(stream, snapshot)
@@ -108,7 +110,7 @@ def _on_raw_grid(picture: Picture, view: View) -> Array:
     return cv2.remap(pixels, view.event_map, None, blending)  # type: ignore[call-overload]
 
 
-def _text_calibration(episode: Episode) -> Calibration | None:
+def _text_calibration(episode: StoredEpisode) -> Calibration | None:
     """Fix the rectification that the depth is on. Stored stamps already hold the IMU's shift."""
     if (calibration := episode.calibration) is None:
         return None
@@ -119,23 +121,23 @@ def _text_calibration(episode: Episode) -> Calibration | None:
     return replace(calibration, cameras=cameras)
 
 
-def _follows_tum_rule(episode: Episode) -> bool:
+def _follows_tum_rule(episode: StoredEpisode) -> bool:
     """Tell whether pairing one to one gives every image the depth that its row has."""
     images, depths = stamps_ns(episode, "jpeg_stamp_ns"), stamps_ns(episode, "depth_stamp_ns")
     pairs = {i: d for i, d in zip(images, depths, strict=True) if d != MISSING_NS}
     return pair_stamps(images, pairs.values()) == pairs
 
 
-def _write_notes(episode: Episode, folder: Path) -> None:
+def _write_notes(episode: StoredEpisode, folder: Path) -> None:
     plan = episode.manifest.plan
     notes = Notes(
-        plan["scene"],
-        plan["trajectory"],
-        plan["dataset"],
+        plan.scene,
+        plan.trajectory,
+        plan.dataset,
         # Depth that was made from sweeps has their stamps.
-        "depth" if plan["anchor"] == "lidar" else plan["anchor"],
-        plan["depth_source"] or "sensor",
-        "one_to_one" if plan["anchor"] == "image" and _follows_tum_rule(episode) else "nearest",
+        "depth" if plan.anchor == "lidar" else plan.anchor,
+        plan.depth_source or "sensor",
+        "one_to_one" if plan.anchor == "image" and _follows_tum_rule(episode) else "nearest",
         tuple(episode.manifest.gravity or ()),
     )
     (folder / NOTES_FILE).write_text(notes.to_yaml(), encoding="utf-8")

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
-from mvsec_bridge.episodes.reader import Episode, row_depth
-from mvsec_bridge.episodes.schema import DEPTH_COLUMNS, JPEG_COLUMNS, MISSING_NS
-from mvsec_bridge.samples import Array
+from mvsec_bridge.dataset.stored import StoredEpisode
+from mvsec_bridge.episodes.format.frame_cells import row_depth
+from mvsec_bridge.episodes.format.schema import DEPTH_COLUMNS, JPEG_COLUMNS, MISSING_NS
+from mvsec_bridge.model.samples import Array
 
 Progress = Callable[[float], None]
 
@@ -19,11 +20,13 @@ class Picture(NamedTuple):
     content: bytes | Array
 
 
-def stamps_ns(episode: Episode, column: str) -> list[int]:
+def stamps_ns(episode: StoredEpisode, column: str) -> list[int]:
     return [stamp for rows in episode.iter_frames([column]) for stamp in rows[0].to_pylist()]
 
 
-def pictures(episode: Episode, cameras: Collection[str], progress: Progress) -> Iterator[Picture]:
+def pictures(
+    episode: StoredEpisode, cameras: Collection[str], progress: Progress
+) -> Iterator[Picture]:
     """Yield pictures under their own stamps. One that serves several rows comes only once."""
     # For each column: its kind, its camera and the column of its stamps.
     sources = {JPEG_COLUMNS[c]: ("image", c, f"{JPEG_COLUMNS[c]}_stamp_ns") for c in cameras}

@@ -9,8 +9,8 @@ import h5py
 import numpy as np
 from isal import isal_zlib
 
-from mvsec_bridge.episodes.frame_pages import write_byte_planes
-from mvsec_bridge.samples import Array
+from mvsec_bridge.episodes.write.frame_pages import write_byte_planes
+from mvsec_bridge.model.samples import Array
 
 _CHUNK_ROWS = 2**15
 _INDEX_BYTES = 2**16

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from mvsec_bridge.episodes.reader import Episode
-from mvsec_bridge.errors import DatasetError, MessageError, MissingExtraError
+from mvsec_bridge.dataset.stored import StoredEpisode
 from mvsec_bridge.export.frames import Progress, pictures
-from mvsec_bridge.geometry.clouds import points_m
-from mvsec_bridge.samples import Array, Events
-from mvsec_bridge.streams import CAMERAS, SIDES
+from mvsec_bridge.geometry.lidar.clouds import points_m
+from mvsec_bridge.model.errors import DatasetError, MessageError, MissingExtraError
+from mvsec_bridge.model.samples import Array, Events
+from mvsec_bridge.model.streams import CAMERAS, SIDES
 
 try:
     import rerun as rr
@@ -35,7 +35,7 @@ _WORLD_AXES = ("X_UP", "X_DOWN", "Y_UP", "Y_DOWN", "Z_UP", "Z_DOWN")
 _CENTRE_PX = 0.5
 
 
-def write_rerun(episode: Episode, path: Path, progress: Progress) -> None:
+def write_rerun(episode: StoredEpisode, path: Path, progress: Progress) -> None:
     path.parent.mkdir(exist_ok=True)
     recording = _Recording(episode, path)
     try:
@@ -57,11 +57,11 @@ def write_rerun(episode: Episode, path: Path, progress: Progress) -> None:
 class _Recording:
     """The rig's frame is that of the rows' left camera."""
 
-    def __init__(self, episode: Episode, path: Path) -> None:
+    def __init__(self, episode: StoredEpisode, path: Path) -> None:
         self.episode = episode
         self.stream = rr.RecordingStream("mvsec_bridge", recording_id=uuid.uuid4())
         self.stream.save(path)
-        self.stream.send_recording_name(f"{episode.id}: {episode.manifest.plan['trajectory']}")
+        self.stream.send_recording_name(f"{episode.id}: {episode.manifest.plan.trajectory}")
         self._T_rig_left = np.linalg.inv(episode.views["left"].T_raw_view)
         self._unflushed_bytes = 0
         self._places = {camera: camera for camera in CAMERAS}
@@ -110,7 +110,7 @@ class _Recording:
 
     def add_lidar(self) -> None:
         episode, place = self.episode, "lidar"
-        if "lidar" in episode.manifest.plan["topics"] and not episode.manifest.rows("lidar"):
+        if "lidar" in episode.manifest.plan.rig.topics and not episode.manifest.rows("lidar"):
             log.info(
                 "Episode %d keeps no sweeps. To see them, convert with --keep-raw.", episode.id
             )

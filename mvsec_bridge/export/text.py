@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from mvsec_bridge.export.folder_writer import FolderWriter, write_png
-from mvsec_bridge.geometry.calibration import Calibration
-from mvsec_bridge.samples import Cloud, Snapshot
-from mvsec_bridge.sources.layouts import CALIB_FILE, TEXT_FILES
-from mvsec_bridge.streams import STREAMS
+from mvsec_bridge.model.calibration import Calibration
+from mvsec_bridge.model.samples import Cloud, Snapshot
+from mvsec_bridge.model.streams import STREAMS
+from mvsec_bridge.sources.folders.layouts import CALIB_FILE, TEXT_FILES
 
 
 class TextWriter(FolderWriter):
@@ -23,7 +23,7 @@ class TextWriter(FolderWriter):
         left = calibration.cameras.get("left") if calibration else None
         # Those readers know only this file, which has no room for any other lens.
         if left is not None and left.model == "pinhole" and len(left.distortion) <= 5:
-            values = [*left.lens.intrinsics, *left.distortion, 0.0][:9]
+            values = [*left.intrinsics, *left.distortion, 0.0][:9]
             (self.folder / CALIB_FILE).write_text(" ".join(str(float(v)) for v in values) + "\n")
 
     def _file_name(self, stream: str, index: int, seconds: str) -> str:

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from mvsec_bridge.export.folder_writer import FolderWriter, write_png
-from mvsec_bridge.geometry.calibration import Calibration
-from mvsec_bridge.samples import Image, Snapshot
-from mvsec_bridge.sources.layouts import TUM_FILES, TUM_UNITS_PER_M
+from mvsec_bridge.model.calibration import Calibration
+from mvsec_bridge.model.samples import Image, Snapshot
+from mvsec_bridge.sources.folders.layouts import TUM_FILES, TUM_UNITS_PER_M
 
 _MOST_UNITS = np.iinfo(np.uint16).max
 MAX_DEPTH_M = _MOST_UNITS / TUM_UNITS_PER_M

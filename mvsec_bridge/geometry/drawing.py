@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from mvsec_bridge.samples import Array
+from mvsec_bridge.model.samples import Array
 
 _OFF_AND_ON_RGB = np.array([(0, 110, 255), (255, 40, 40)], np.uint8)
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from mvsec_bridge.geometry.lens import pixel_grid
 from mvsec_bridge.geometry.view import View
-from mvsec_bridge.samples import Array
+from mvsec_bridge.model.samples import Array
 
 
 def flow(view: View, depth_m: Array, T_world_from: Array, T_world_to: Array) -> Array:

@@ -10,8 +10,8 @@ from collections.abc import Collection
 
 import numpy as np
 
-from mvsec_bridge.geometry.calibration import Calibration
-from mvsec_bridge.samples import Array, Imu, Poses
+from mvsec_bridge.model.calibration import Calibration
+from mvsec_bridge.model.samples import Array, Imu, Poses
 from mvsec_bridge.sync.poses import PoseTrack
 
 # Stretches never cross a tile. Tiles lie on the clock, so batching cannot move them.

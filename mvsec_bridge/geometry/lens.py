@@ -9,12 +9,13 @@ from functools import cached_property
 
 import numpy as np
 
-from mvsec_bridge.samples import Array
+from mvsec_bridge.model.calibration import Camera
+from mvsec_bridge.model.samples import Array
 
 _WIDEST_ANGLE_RAD = np.radians(89.0)
 _TABLE_SIZE = 16384
 _TANGENTIAL_STEPS = 40
-_SETTLED = 1e-8
+_CONVERGED = 1e-8
 _TOLERANCE_PX = 0.01
 
 
@@ -27,6 +28,10 @@ class Lens:
         self._k = np.pad(distortion, (0, 8 - len(distortion))).tolist()
         self._has_tangential = not self._fisheye and any(self._k[2:4])
         self.is_ideal = not self._fisheye and not any(self._k)
+
+    @classmethod
+    def of(cls, camera: Camera) -> "Lens":
+        return cls(camera.model, camera.K, camera.distortion)
 
     def pixels(self, x: Array, y: Array) -> tuple[Array, Array]:
         """Return the pixels u, v that see the rays (x, y, 1)."""
@@ -55,7 +60,7 @@ class Lens:
                 dx, dy = self._tangential(x_last, y_last)
                 x_next, y_next = self._undo_gain(x_seen[moving] - dx, y_seen[moving] - dy)
                 x[moving], y[moving] = x_next, y_next
-                moving[moving.copy()] = abs(x_next - x_last) + abs(y_next - y_last) > _SETTLED
+                moving[moving.copy()] = abs(x_next - x_last) + abs(y_next - y_last) > _CONVERGED
             u_back, v_back = self.pixels(x, y)
             found = (abs(u_back - u) < _TOLERANCE_PX) & (abs(v_back - v) < _TOLERANCE_PX)
         return np.where(found, x, np.nan), np.where(found, y, np.nan)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from mvsec_bridge.samples import Array, Poses
+from mvsec_bridge.model.samples import Array, Poses
 from mvsec_bridge.sync.poses import PoseTrack, from_matrices, is_valid, to_matrices
 
 # How long a link may trail the others, or take to appear at first.

@@ -7,11 +7,12 @@ from typing import Any
 import cv2
 import numpy as np
 
-from mvsec_bridge.errors import CalibrationError
-from mvsec_bridge.geometry.calibration import Calibration, Camera
 from mvsec_bridge.geometry.lens import Lens, pixel_grid, turn_rays
-from mvsec_bridge.samples import Array, CameraInfo, Events
-from mvsec_bridge.streams import CAMERAS
+from mvsec_bridge.model.calibration import Calibration, Camera
+from mvsec_bridge.model.errors import CalibrationError
+from mvsec_bridge.model.plan import Plan
+from mvsec_bridge.model.samples import Array, CameraInfo, Events
+from mvsec_bridge.model.streams import CAMERAS
 
 IMAGES_AT_ONCE = 4
 _STRAY_EVENTS = 10
@@ -41,7 +42,7 @@ class View:
             camera is not None
             and rectify
             and not (
-                camera.lens.is_ideal and (camera.K == K).all() and (np.eye(3) == camera.R).all()
+                Lens.of(camera).is_ideal and (camera.K == K).all() and (np.eye(3) == camera.R).all()
             )
         )
 
@@ -110,7 +111,7 @@ class View:
         camera = self._calibrated()
         u, v = pixel_grid(camera.width, camera.height)
         if self._moves_pixels:
-            x, y, _ = turn_rays(camera.R, *camera.lens.rays(u, v))
+            x, y, _ = turn_rays(camera.R, *Lens.of(camera).rays(u, v))
             u, v = self.lens.pixels(x, y)
         return np.stack([u, v], axis=-1).astype(np.float32)
 
@@ -186,7 +187,7 @@ class View:
         camera = self._calibrated()
         rays = self.lens.rays(*pixel_grid(camera.width, camera.height))
         x, y, z_raw = turn_rays(self.T_raw_view[:3, :3], *rays)
-        u, v = camera.lens.pixels(x, y)
+        u, v = Lens.of(camera).pixels(x, y)
         # A border pixel covers half a pixel past its centre, where it must not fade to black.
         u_inside, v_inside = u.clip(0, camera.width - 1), v.clip(0, camera.height - 1)
         seen = (abs(u - u_inside) <= 0.5) & (abs(v - v_inside) <= 0.5)
@@ -201,8 +202,13 @@ class View:
         return np.ascontiguousarray(self.event_map.reshape(-1, 2).T)
 
 
-@lru_cache(1)
+def views_of(plan: Plan) -> dict[str, View]:
+    """Return the camera that a plan's rows describe, for each of ``CAMERAS``."""
+    return make_views(plan.rig.calibration, plan.settings.rectify)
+
+
+@lru_cache(16)
 def make_views(calibration: Calibration | None, rectify: bool) -> dict[str, View]:
-    """The last result is kept with its maps, for a node that prepares them before it plans."""
+    """Results are kept with their maps, which a node prepares early and episodes share."""
     cameras = calibration.cameras if calibration else {}
     return {name: View(cameras.get(name), rectify) for name in CAMERAS}

@@ -6,8 +6,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from mvsec_bridge.errors import SettingsError
-from mvsec_bridge.settings import OPTIONS
+from mvsec_bridge.model.errors import SettingsError
+from mvsec_bridge.model.settings import OPTIONS
 
 NAMESPACE = "mvsec_bridge"
 WAIT_FOR = ("subscriber", "recorder", "nobody")

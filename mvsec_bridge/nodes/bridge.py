@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mvsec_bridge.entry_point import run_executable
 from mvsec_bridge.nodes import arguments
 from mvsec_bridge.nodes.process import Stop, ros_node, take_parameters
-from mvsec_bridge.settings import load_settings
+from mvsec_bridge.runtime.entry_point import run_executable
+from mvsec_bridge.text.config import load_settings
 
 
 def bridge(ros_args: Sequence[str]) -> None:
     stop = Stop()
     with ros_node("bridge", ros_args) as node:
-        from mvsec_bridge.nodes.live import Live
+        from mvsec_bridge.nodes.live.loop import Live
 
         given = take_parameters(node, arguments.BRIDGE | arguments.SETTINGS, {})
         bags = arguments.paths(given.pop("bag", None))

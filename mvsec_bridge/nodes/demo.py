@@ -15,17 +15,18 @@ from rich.text import Text
 
 from mvsec_bridge.bags import open_bags
 from mvsec_bridge.conversion.convert import convert
-from mvsec_bridge.episodes.reader import Episode, Store, row_depth
-from mvsec_bridge.episodes.summary import summarise
-from mvsec_bridge.episodes.verify import verify
-from mvsec_bridge.errors import BridgeError, DatasetError
+from mvsec_bridge.dataset.stored import Store, StoredEpisode
+from mvsec_bridge.episodes.format.frame_cells import row_depth
+from mvsec_bridge.episodes.format.summary import summarise
+from mvsec_bridge.episodes.store.verify import verify
 from mvsec_bridge.geometry.drawing import colour_depth
+from mvsec_bridge.model.errors import BridgeError, DatasetError
+from mvsec_bridge.model.samples import Array
 from mvsec_bridge.nodes import message_packages
 from mvsec_bridge.nodes.environment import private_domain, require_ros
 from mvsec_bridge.report import write_report
-from mvsec_bridge.report.page import ANSWERS
-from mvsec_bridge.report.pictures import events_over
-from mvsec_bridge.samples import Array
+from mvsec_bridge.report.page.html import ANSWERS
+from mvsec_bridge.report.page.pictures import events_over
 from mvsec_bridge.simulator import simulate
 
 _POLL_S = 0.1
@@ -107,7 +108,7 @@ def _record_playback(
             process.wait()
 
 
-def _events_over_depth(episode: Episode) -> Array:
+def _events_over_depth(episode: StoredEpisode) -> Array:
     """Draw the middle frame's events over its depth, for both cameras, as the dataset has them."""
     middle = episode.num_frames // 2
     row = episode.frame_rows(middle, middle + 1)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
-from mvsec_bridge.errors import BridgeError, MissingExtraError
+from mvsec_bridge.model.errors import BridgeError, MissingExtraError
 
 _OWN_PROFILE_VARIABLES = (
     "FASTDDS_DEFAULT_PROFILES_FILE",

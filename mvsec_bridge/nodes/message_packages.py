@@ -19,7 +19,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from mvsec_bridge.errors import BridgeError
+from mvsec_bridge.model.errors import BridgeError
 from mvsec_bridge.nodes.environment import require_ros, ros_prefixes
 from mvsec_bridge.wire.types import MSG_FOLDER
 

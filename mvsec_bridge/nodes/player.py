@@ -4,18 +4,18 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from mvsec_bridge.entry_point import run_executable
-from mvsec_bridge.errors import InputError, SettingsError
+from mvsec_bridge.model.errors import InputError, SettingsError
 from mvsec_bridge.nodes import arguments
 from mvsec_bridge.nodes.process import Stop, ros_node, take_parameters
+from mvsec_bridge.runtime.entry_point import run_executable
 
 
 def play(ros_args: Sequence[str] = (), **flags: Any) -> None:
     stop = Stop()
     with ros_node("player", ros_args) as node:
         from mvsec_bridge.bags import open_bags
-        from mvsec_bridge.nodes.playback import Playback
-        from mvsec_bridge.nodes.playing import Player, cdr_messages
+        from mvsec_bridge.nodes.play.playback import Playback
+        from mvsec_bridge.nodes.play.playing import Player, cdr_messages
 
         given = take_parameters(node, arguments.PLAYER, flags)
         if unknown := given.keys() - arguments.PLAYER:

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from mvsec_bridge.errors import SettingsError
+from mvsec_bridge.model.errors import SettingsError
 from mvsec_bridge.nodes.arguments import NAMESPACE
 from mvsec_bridge.nodes.environment import profile_environment, require_ros
 

@@ -4,10 +4,10 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mvsec_bridge.entry_point import run_executable
 from mvsec_bridge.nodes import arguments
 from mvsec_bridge.nodes.process import Stop, ros_node, take_parameters
-from mvsec_bridge.settings import load_settings
+from mvsec_bridge.runtime.entry_point import run_executable
+from mvsec_bridge.text.config import load_settings
 
 log = logging.getLogger(__name__)
 
@@ -15,15 +15,15 @@ log = logging.getLogger(__name__)
 def record(ros_args: Sequence[str] = (), **flags: Any) -> None:
     stop = Stop()
     with ros_node("recorder", ros_args) as node:
-        from mvsec_bridge.episodes.summary import summarise
-        from mvsec_bridge.episodes.writer import DatasetWriter
-        from mvsec_bridge.nodes.live import Live
+        from mvsec_bridge.episodes.format.summary import summarise
+        from mvsec_bridge.nodes.live.loop import Live
+        from mvsec_bridge.pipeline.dataset_sink import DatasetSink
 
         given = take_parameters(node, arguments.RECORDER | arguments.SETTINGS, flags)
         output = arguments.output_folder(given.pop("output", None))
         bags = arguments.paths(given.pop("bag", None))
         settings = load_settings(**given)
-        writer = DatasetWriter(output, {"kind": "live", "inputs": list(map(str, bags))}, live=True)
+        writer = DatasetSink(output, {"kind": "live", "inputs": list(map(str, bags))}, live=True)
         try:
             live = Live(node, settings, writer, bags)
             _serve(node, "pause", writer.pause, "Paused.")

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from mvsec_bridge.entry_point import run_executable
-from mvsec_bridge.errors import CalibrationError, SettingsError
+from mvsec_bridge.model.errors import CalibrationError, SettingsError
 from mvsec_bridge.nodes import arguments, frame_ids
 from mvsec_bridge.nodes.process import Stop, ros_node, take_parameters
-from mvsec_bridge.settings import load_settings
+from mvsec_bridge.runtime.entry_point import run_executable
+from mvsec_bridge.text.config import load_settings
 
 if TYPE_CHECKING:
-    from mvsec_bridge.geometry.calibration import Calibration
-    from mvsec_bridge.samples import Array
+    from mvsec_bridge.model.calibration import Calibration
+    from mvsec_bridge.model.samples import Array
 
 _SPIN_S = 0.1
 
@@ -22,9 +22,9 @@ def rig_tf(ros_args: Sequence[str]) -> None:
         import rclpy
         from geometry_msgs.msg import PoseStamped, Transform, TransformStamped, Vector3
 
-        from mvsec_bridge.geometry.calibration_files import find_calibration, load_calibration
+        from mvsec_bridge.calibration.files import find_calibration, load_calibration
         from mvsec_bridge.nodes import message_packages
-        from mvsec_bridge.nodes.graph import Offer
+        from mvsec_bridge.nodes.live.graph import Offer
         from mvsec_bridge.wire.types import TF
 
         given = take_parameters(node, arguments.RIG_TF | arguments.SETTINGS, {})

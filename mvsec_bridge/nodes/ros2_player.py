@@ -11,10 +11,10 @@ from typing import Any
 import yaml
 
 from mvsec_bridge.bags import BagTopic, open_bags
-from mvsec_bridge.entry_point import run_executable
-from mvsec_bridge.errors import SettingsError
+from mvsec_bridge.model.errors import SettingsError
 from mvsec_bridge.nodes import arguments, message_packages
-from mvsec_bridge.yaml_files import read_text
+from mvsec_bridge.runtime.entry_point import run_executable
+from mvsec_bridge.text.yaml_files import read_text
 
 # That player waits neither for its subscribers to be found nor for them to get its last messages.
 FLAGS = ("--delay", "2", "--wait-for-all-acked", "30000", "--disable-keyboard-controls")

@@ -6,12 +6,12 @@ from statistics import median_high, median_low
 
 import numpy as np
 
-from mvsec_bridge.episodes.manifest import Manifest
-from mvsec_bridge.report.clocks import Clock
-from mvsec_bridge.report.comparison import DISAGREES, MEASURED, SHORT, STILL, UNCLEAR
+from mvsec_bridge.episodes.format.manifest import Manifest
 from mvsec_bridge.report.excerpt import REACH_NS
 from mvsec_bridge.report.measurements import Measurements
 from mvsec_bridge.report.stereo import Stereo
+from mvsec_bridge.report.timing.clocks import Clock
+from mvsec_bridge.report.timing.comparison import DISAGREES, MEASURED, SHORT, STILL, UNCLEAR
 from mvsec_bridge.sync.clocks import offset_warning
 
 GOOD, UNCHECKED, WARNING, BAD = LEVELS = ("good", "unchecked", "warning", "bad")
@@ -90,8 +90,8 @@ def _losses(manifest: Manifest, found: Measurements) -> Iterator[Check]:
 def _streams(manifest: Manifest, found: Measurements) -> Iterator[Check]:
     reach_s = REACH_NS / 1e9
     timed = [stream for stream in found.streams if np.isfinite(stream.start_s)]
-    heard = {stream.stream for stream in timed} | {"tf_static", *manifest.plan["unused_streams"]}
-    if silent := [s for s in manifest.plan["topics"] if s not in heard and "camera_info" not in s]:
+    heard = {stream.stream for stream in timed} | {"tf_static", *manifest.plan.unused_streams}
+    if silent := [s for s in manifest.plan.rig.topics if s not in heard and "camera_info" not in s]:
         text = f"Nothing came from {', '.join(silent)}."
         yield Check("streams", WARNING, text, "Check the topic and its driver.")
     # Most streams set the norm, since the anchor itself may be the one that strays.
@@ -103,7 +103,7 @@ def _streams(manifest: Manifest, found: Measurements) -> Iterator[Check]:
         apart = max(stream.start_s - usual_end_s, usual_start_s - stream.end_s) > reach_s
         if apart or (abs(leads_s[0]) > reach_s > 2 * abs(leads_s[0] - leads_s[1])):
             if name != "frames":
-                remedy = offset_warning(name, leads_s[0] * 1e9, manifest.plan["time_offsets_ns"])
+                remedy = offset_warning(name, leads_s[0] * 1e9, manifest.plan.time_offsets_ns)
                 yield Check("streams", BAD, f"{name} seems to be on another clock.", remedy)
             continue
         if gaps_s := [gap.length_s for gap in stream.gaps if gap.length_s > _LONG_GAP_S]:
@@ -164,7 +164,7 @@ def _lead(clock: Clock, clocks: list[Clock]) -> str:
 
 
 def _calibration(manifest: Manifest, found: Measurements) -> Iterator[Check]:
-    if not manifest.plan["calibration"]:
+    if not manifest.plan.rig.calibration:
         text = "There is no calibration, so nothing is rectified and the intrinsics are NaN."
         yield Check("calibration", WARNING, text, "Convert with --calibration.")
         return
@@ -224,7 +224,7 @@ def _depth(manifest: Manifest, found: Measurements) -> Iterator[Check]:
     if depth := found.depth:
         text = f"Depth covers {depth.coverage:.0%} of the image."
         yield Check("depth", _level(1 - depth.coverage, _UNCOVERED_SHARE), text)
-    elif manifest.plan["depth_source"] and found.frames:
+    elif manifest.plan.depth_source and found.frames:
         yield Check("depth", BAD, "Depth was planned, but none of the frames looked at has any.")
 
 

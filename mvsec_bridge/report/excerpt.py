@@ -8,10 +8,11 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mvsec_bridge.episodes.arrays import to_numpy
-from mvsec_bridge.episodes.reader import Episode, decode_jpeg, row_depth
-from mvsec_bridge.episodes.schema import DEPTH_COLUMNS, JPEG_COLUMNS, MISSING_NS
-from mvsec_bridge.samples import Array, Events
+from mvsec_bridge.dataset.stored import StoredEpisode
+from mvsec_bridge.episodes.format.frame_cells import decode_jpeg, row_depth
+from mvsec_bridge.episodes.format.schema import DEPTH_COLUMNS, JPEG_COLUMNS, MISSING_NS
+from mvsec_bridge.model.samples import Array, Events
+from mvsec_bridge.parquet.arrays import to_numpy
 
 REACH_NS = 500_000_000
 """The greatest time offset that is looked for, either way."""
@@ -45,7 +46,7 @@ class Excerpt:
     ``spans_ns`` are the stretches' times, with the margin that the search for offsets needs.
     """
 
-    def __init__(self, episode: Episode) -> None:
+    def __init__(self, episode: StoredEpisode) -> None:
         self.episode = episode
         streams = episode.manifest.streams
         timed = [streams["frames"]] if episode.num_frames else streams.values()

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from mvsec_bridge.geometry.view import View
-from mvsec_bridge.samples import Array
+from mvsec_bridge.model.samples import Array
 
 _CORNERS = 250
 _WINDOW_PX = 11

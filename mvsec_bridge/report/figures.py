@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from mvsec_bridge.episodes.manifest import Manifest
-from mvsec_bridge.episodes.reader import Episode, Store
-from mvsec_bridge.errors import SettingsError
+from mvsec_bridge.dataset.stored import Store, StoredEpisode
+from mvsec_bridge.episodes.format.manifest import Manifest
+from mvsec_bridge.model.errors import SettingsError
 from mvsec_bridge.report.checks import WARNING, Check, run_checks, worst
 from mvsec_bridge.report.excerpt import Excerpt
 from mvsec_bridge.report.measurements import Measurements, measure
@@ -46,7 +46,7 @@ def assess(store: Store, ids: Sequence[int], progress: Progress) -> Iterator[Ass
             yield Assessment(manifest, [Check("data", WARNING, "It is unfinished.", remedy)], None)
         else:
             # A reader of its own takes its footers, maps and poses with it when it is done.
-            found = measure(Excerpt(Episode(store.path, manifest)))
+            found = measure(Excerpt(StoredEpisode(store.path, manifest)))
             yield Assessment(manifest, run_checks(manifest, found), found)
         progress(done / len(chosen))
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mvsec_bridge.model.samples import Array
 from mvsec_bridge.report.excerpt import Excerpt, spread
-from mvsec_bridge.samples import Array
 
 _MOST_POSITIONS = 1500
 _MOST_DEPTH_MAPS = 40
@@ -76,6 +76,6 @@ def measure_depth(excerpt: Excerpt) -> Depth | None:
         return None
     known_m = np.concatenate(samples_m)
     near_m, far_m = np.quantile(known_m, [0.01, 0.99]) if len(known_m) else (np.nan, np.nan)
-    source = episode.manifest.plan["depth_source"]
+    source = episode.manifest.plan.depth_source or ""
     t_s = excerpt.seconds(stamps_ns)
     return Depth(source, float(np.median(coverages)), near_m, far_m, t_s, np.array(coverages))

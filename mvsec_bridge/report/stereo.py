@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mvsec_bridge.episodes.schema import MISSING_NS
-from mvsec_bridge.geometry.calibration import PAIRS
+from mvsec_bridge.episodes.format.schema import MISSING_NS
+from mvsec_bridge.model.samples import Array
+from mvsec_bridge.model.streams import PAIRS
 from mvsec_bridge.report.excerpt import Excerpt, Shot
 from mvsec_bridge.report.features import Tracker
 from mvsec_bridge.report.histogram import Histogram, histogram
-from mvsec_bridge.samples import Array
 
 _LEAST_MATCHES = 25
 _MOST_FRAMES = 12

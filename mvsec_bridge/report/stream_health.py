@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mvsec_bridge.episodes.manifest import INTENDED_DROPS, StreamRecord
-from mvsec_bridge.episodes.schema import MISSING_NS
+from mvsec_bridge.episodes.format.manifest import INTENDED_DROPS, StreamRecord
+from mvsec_bridge.episodes.format.schema import MISSING_NS
+from mvsec_bridge.model.samples import Array
+from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.report.excerpt import Excerpt
 from mvsec_bridge.report.histogram import Histogram, histogram
-from mvsec_bridge.samples import Array
-from mvsec_bridge.settings import seconds_to_ns
-from mvsec_bridge.streams import STREAMS
 
 # With fewer samples in a bin, a steady rate would look ragged.
 _SAMPLES_A_BIN = 15
@@ -124,9 +123,9 @@ def _rates(
 
 def _distances(excerpt: Excerpt, stream: str, stamps_ns: Mapping[str, Array]) -> Distances | None:
     plan, frames_ns = excerpt.episode.manifest.plan, excerpt.stamps_ns["frames"]
-    if stream in ("frames", plan["anchor_stream"]):
+    if stream in ("frames", plan.anchor_stream):
         return None
-    if stream.startswith("image_") or stream == plan["depth_streams"].get("left"):
+    if stream.startswith("image_") or stream == plan.depth_streams.get("left"):
         own_ns = excerpt.stamps_ns.get(stream.removeprefix("image_"), excerpt.stamps_ns["depth"])
         signed_ns = (own_ns - frames_ns)[own_ns != MISSING_NS]
     elif len(own_ns := np.sort(stamps_ns.get(stream, []))):
@@ -138,5 +137,5 @@ def _distances(excerpt: Excerpt, stream: str, stamps_ns: Mapping[str, Array]) ->
         return None
     if not len(signed_ms := signed_ns / 1e6):
         return None
-    slop_ms = max(seconds_to_ns(plan["settings"]["slop"]) / 1e6, 1)
+    slop_ms = max(plan.settings.slop_ns / 1e6, 1)
     return Distances(np.median(abs(signed_ms)), abs(signed_ms).max(), histogram(signed_ms, slop_ms))

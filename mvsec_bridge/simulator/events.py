@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from mvsec_bridge.samples import Array
+from mvsec_bridge.model.samples import Array
 
 STEP_NS = 10_000_000
 

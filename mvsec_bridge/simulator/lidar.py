@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mvsec_bridge.samples import Array
+from mvsec_bridge.model.samples import Array
 from mvsec_bridge.simulator.motion import Motion
 from mvsec_bridge.simulator.rig import T_LEFT_SENSOR
 from mvsec_bridge.simulator.scenes import RANGE_M, Scene

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mvsec_bridge.samples import Array
+from mvsec_bridge.model.samples import Array
 from mvsec_bridge.simulator.rig import T_BODY_OPTICAL
 
 PERIOD_NS = 4_000_000_000

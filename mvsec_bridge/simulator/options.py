@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from mvsec_bridge.errors import SettingsError
-from mvsec_bridge.limits import MAX_SIMULATED_EVENT_RATE, MAX_SIMULATED_SECONDS
-from mvsec_bridge.settings import load_settings, seconds_to_ns
+from mvsec_bridge.model.errors import SettingsError
+from mvsec_bridge.model.limits import MAX_SIMULATED_EVENT_RATE, MAX_SIMULATED_SECONDS
+from mvsec_bridge.model.settings import seconds_to_ns
+from mvsec_bridge.model.streams import CAMERAS, SIDES
 from mvsec_bridge.simulator.scenes import SCENES
-from mvsec_bridge.sources.layouts import TEXT_FILES, TUM_FILES
-from mvsec_bridge.streams import CAMERAS, SIDES
+from mvsec_bridge.sources.folders.layouts import TEXT_FILES, TUM_FILES
+from mvsec_bridge.text.config import load_settings
 
 BAG_FORMATS = ("ros1", "ros1-lz4", "ros1-bz2", "sqlite3", "mcap")
 FOLDER_FORMATS = ("text", "tum")

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from mvsec_bridge.geometry.drawing import colour_depth, draw_events
-from mvsec_bridge.samples import Array, Events, Image, Timed, shifted, span_ns
+from mvsec_bridge.model.samples import Array, Events, Image, Timed, shifted, span_ns
+from mvsec_bridge.model.streams import STREAMS, Stream
 from mvsec_bridge.simulator.truth import Truth, phase_ns
-from mvsec_bridge.streams import STREAMS, Stream
 
+BLENDED = {"left": "blended_left", "right": "blended_right"}
 SIMULATED_STREAMS = STREAMS | {
-    f"blended_{side}": Stream("image", side, (f"/davis/{side}/blended_image_rect",))
-    for side in ("left", "right")
+    name: Stream(name, "image", side, side, (f"/davis/{side}/blended_image_rect",), rectified=True)
+    for side, name in BLENDED.items()
 }
 
 _EVENT_STRETCH_NS = 30_000_000
@@ -67,10 +68,10 @@ def _true_samples(truth: Truth, stream: str, offset_ns: int) -> Iterator[Timed]:
 
 def _pixels(truth: Truth, stream: str, stamp_ns: int) -> Array:
     camera = SIMULATED_STREAMS[stream].sensor
-    if stream.startswith("blended"):
+    if stream in BLENDED.values():
         return truth.remember((stream, phase_ns(stamp_ns)), lambda: _blend(truth, camera, stamp_ns))
-    if stream.startswith("depth"):
-        return truth.depth(stamp_ns, camera, rectified="rect" in stream, recorded=True)
+    if STREAMS[stream].kind == "depth":
+        return truth.depth(stamp_ns, camera, rectified=STREAMS[stream].rectified, recorded=True)
     return truth.image(stamp_ns, camera)
 
 

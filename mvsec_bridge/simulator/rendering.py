@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
-from mvsec_bridge.samples import Array
+from mvsec_bridge.model.samples import Array
 from mvsec_bridge.simulator.rig import Lens
 from mvsec_bridge.simulator.scenes import RANGE_M, Scene, Solid, box_span
 

@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 import yaml
 
-from mvsec_bridge.samples import Array, CameraInfo
-from mvsec_bridge.streams import STREAMS
+from mvsec_bridge.model.samples import Array, CameraInfo
+from mvsec_bridge.model.streams import STREAMS
 
 _INVERSION_STEPS = 12
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from mvsec_bridge.samples import Array
+from mvsec_bridge.model.samples import Array
 from mvsec_bridge.simulator.motion import DRIVE, FLIGHT, PERIOD_S, Course
 
 Vectors = Sequence[Any] | Array

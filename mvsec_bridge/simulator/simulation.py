@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mvsec_bridge.errors import SettingsError
+from mvsec_bridge.model.errors import SettingsError
 from mvsec_bridge.simulator.motion import PERIOD_NS
 from mvsec_bridge.simulator.options import FOLDER_FORMATS, Options, Progress
 from mvsec_bridge.simulator.rig import camchain_text
@@ -81,13 +81,13 @@ def _file_name(options: Options, part: str) -> str:
 def _writer(format_name: str) -> Callable[[Truth, dict[str, Path], Progress], None]:
     """Import only the one writer, since each brings its own heavy library."""
     if format_name in FOLDER_FORMATS:
-        from mvsec_bridge.simulator.folder_output import write_folder
+        from mvsec_bridge.simulator.output.folders import write_folder
 
         return write_folder
     if format_name == "hdf5":
-        from mvsec_bridge.simulator.hdf5_output import write_hdf5
+        from mvsec_bridge.simulator.output.hdf5 import write_hdf5
 
         return write_hdf5
-    from mvsec_bridge.simulator.bag_output import write_bags
+    from mvsec_bridge.simulator.output.bags import write_bags
 
     return write_bags

@@ -5,7 +5,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from mvsec_bridge.samples import Array
+from mvsec_bridge.model.samples import Array
 
 
 class Spool:

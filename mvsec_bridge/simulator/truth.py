@@ -6,7 +6,8 @@ from functools import cached_property, lru_cache
 import cv2
 import numpy as np
 
-from mvsec_bridge.samples import Array, Cloud, Events, Imu, Poses
+from mvsec_bridge.model.samples import Array, Cloud, Events, Imu, Poses
+from mvsec_bridge.model.streams import SIDES
 from mvsec_bridge.simulator.events import STEP_NS, draw_events
 from mvsec_bridge.simulator.lidar import SWEEP_NS, sweep
 from mvsec_bridge.simulator.motion import PERIOD_NS, Motion
@@ -14,7 +15,6 @@ from mvsec_bridge.simulator.options import Options
 from mvsec_bridge.simulator.rendering import Renderer
 from mvsec_bridge.simulator.rig import RIG_CAMERAS, T_LEFT_SENSOR, Lens
 from mvsec_bridge.simulator.scenes import SCENES
-from mvsec_bridge.streams import SIDES
 
 START_NS = 1_504_645_177_000_000_000
 

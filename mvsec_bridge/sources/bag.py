@@ -8,13 +8,13 @@ from pathlib import Path
 
 from mvsec_bridge.bags import BagTopic, open_bags
 from mvsec_bridge.bags.merge import Gap
-from mvsec_bridge.errors import SettingsError
-from mvsec_bridge.samples import Batch, Loss
-from mvsec_bridge.settings import Settings, ns_to_seconds
-from mvsec_bridge.sources.base import TopicInfo
+from mvsec_bridge.model.description import TopicInfo
+from mvsec_bridge.model.errors import SettingsError
+from mvsec_bridge.model.samples import Batch, Loss
+from mvsec_bridge.model.settings import Settings, ns_to_seconds
+from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.sources.names import names_from_path
 from mvsec_bridge.sources.topics import describe, is_tum_rig, mapping_problem
-from mvsec_bridge.streams import STREAMS
 from mvsec_bridge.sync.association import pair_stamps
 from mvsec_bridge.wire.batches import BatchDecoder, MessageFields
 from mvsec_bridge.wire.faults import WireError
@@ -60,7 +60,7 @@ class BagSource:
 
     def _follow_tum(self, name: str) -> None:
         # The folder sources behind this import would slow the start of every other bag.
-        from mvsec_bridge.sources.tum import tum_calibration
+        from mvsec_bridge.sources.folders.tum import tum_calibration
 
         description = self.description
         description.depth_ns_by_image_ns = _DepthPairs(self)

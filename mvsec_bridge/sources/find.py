@@ -8,19 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from mvsec_bridge.bags import has_metadata, is_storage_name
-from mvsec_bridge.episodes.layout import episode_ids
-from mvsec_bridge.errors import InputError
-from mvsec_bridge.settings import Settings
-from mvsec_bridge.sources.base import Source
-from mvsec_bridge.sources.names import split_name
+from mvsec_bridge.episodes.format.layout import episode_ids
+from mvsec_bridge.model.description import Source
+from mvsec_bridge.model.errors import InputError
+from mvsec_bridge.model.settings import Settings
+from mvsec_bridge.sources.names import split_name, truth_beside
 
 # The test for each kind of input, and its source. Each is imported only if it comes to that.
 _KINDS = {
-    "dataset": ("episodes.layout:is_dataset", "sources.recorded:RecordedSource"),
+    "dataset": ("episodes.format.layout:is_dataset", "sources.recorded:RecordedSource"),
     "bag": ("bags:is_bag", "sources.bag:BagSource"),
-    "hdf5": ("sources.hdf5:is_hdf5", "sources.hdf5:Hdf5Source"),
-    "tum": ("sources.tum:is_tum", "sources.tum:TumSource"),
-    "text": ("sources.text:is_text", "sources.text:TextSource"),
+    "hdf5": ("sources.hdf5.mvsec:is_hdf5", "sources.hdf5.mvsec:Hdf5Source"),
+    "tum": ("sources.folders.tum:is_tum", "sources.folders.tum:TumSource"),
+    "text": ("sources.folders.text:is_text", "sources.folders.text:TextSource"),
 }
 _ADVICE = "Give a ROS bag, an MVSEC HDF5 file, a TUM or text folder, or a recorded dataset."
 _MAX_FOLDER_DEPTH = 4
@@ -43,7 +43,11 @@ class Recording:
         if self.problem:
             raise InputError(self.problem)
         episode = () if self.episode_id is None else (self.episode_id,)
-        return _load(_KINDS[self.kind][1])(list(self.paths), settings, *episode)
+        source = _load(_KINDS[self.kind][1])(list(self.paths), settings, *episode)
+        if len(self.paths) == 1 and (truth := truth_beside(self.paths[0])):
+            note = f"{truth.name} lies beside the input. Give it too, to have it read."
+            source.description.notes.append(note)
+        return source
 
 
 def find_recordings(inputs: Sequence[Path], merge: bool = False) -> list[Recording]:

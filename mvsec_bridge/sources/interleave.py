@@ -11,21 +11,19 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from mvsec_bridge.errors import SettingsError
-from mvsec_bridge.samples import (
+from mvsec_bridge.model.description import TopicInfo
+from mvsec_bridge.model.errors import SettingsError
+from mvsec_bridge.model.samples import (
     Arrival,
     Batch,
-    Cloud,
-    Events,
-    Image,
     Loss,
     Series,
     Snapshot,
     Timed,
+    size_bytes,
     span_ns,
 )
-from mvsec_bridge.settings import Settings, ns_to_seconds
-from mvsec_bridge.sources.base import TopicInfo
+from mvsec_bridge.model.settings import Settings, ns_to_seconds
 
 _STEP_NS = 200_000_000
 _BATCH_BYTES = 4 * 2**20
@@ -142,13 +140,5 @@ def _timeline(stream: str, pieces: Iterator[Timed]) -> Iterator[tuple[int, Arriv
     while piece is not None:
         following = next(pieces, None)
         turn_ns = min(span_ns(piece)[0], span_ns(piece if following is None else following)[0])
-        yield turn_ns, Arrival(stream, piece), _size_bytes(piece)
+        yield turn_ns, Arrival(stream, piece), size_bytes(piece)
         piece = following
-
-
-def _size_bytes(sample: Timed) -> int:
-    if isinstance(sample, Image):
-        return sample.pixels.nbytes
-    if isinstance(sample, Cloud):
-        return sample.points.nbytes
-    return 13 * len(sample) if isinstance(sample, Events) else sample.values.nbytes

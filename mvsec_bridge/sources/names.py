@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from mvsec_bridge.geometry.calibration_files import MVSEC_SCENES
+from mvsec_bridge.calibration.files import MVSEC_SCENES
 
 _SUFFIX = re.compile(r"(\.(bag|active|mcap|db3|zstd|hdf5|h5|tgz|tar|gz|zip))+$", re.IGNORECASE)
 # Google Drive, which hosts MVSEC, numbers each large file of a folder that is downloaded whole.

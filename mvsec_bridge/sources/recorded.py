@@ -7,18 +7,19 @@ from pathlib import Path
 
 import numpy as np
 
-from mvsec_bridge.episodes.latched import unlatch
-from mvsec_bridge.episodes.layout import manifest_path, table_of
-from mvsec_bridge.episodes.manifest import load_manifest
-from mvsec_bridge.episodes.reader import Episode
-from mvsec_bridge.episodes.replay import Replay
-from mvsec_bridge.episodes.verify import check_shard
-from mvsec_bridge.errors import InputError, SettingsError
-from mvsec_bridge.samples import Arrival, Batch, Timed, shifted
-from mvsec_bridge.settings import Settings
-from mvsec_bridge.sources.base import Description, TopicInfo
+from mvsec_bridge.episodes.format.latched import unlatch
+from mvsec_bridge.episodes.format.layout import manifest_path
+from mvsec_bridge.episodes.format.manifest import load_manifest
+from mvsec_bridge.episodes.format.tables import TABLE_OF
+from mvsec_bridge.episodes.read.reader import EpisodeReader
+from mvsec_bridge.episodes.read.replay import Replay
+from mvsec_bridge.episodes.store.verify import check_shard
+from mvsec_bridge.model.description import Description, TopicInfo
+from mvsec_bridge.model.errors import InputError, SettingsError
+from mvsec_bridge.model.samples import Arrival, Batch, Timed, shifted
+from mvsec_bridge.model.settings import Settings
+from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.sources.interleave import Window, interleave
-from mvsec_bridge.streams import STREAMS
 from mvsec_bridge.sync.association import pair_stamps
 
 _DERIVED = ("tf_pose", "lidar_odometry")
@@ -50,7 +51,7 @@ class RecordedSource:
         self._name = f"Episode {episode_id} of {dataset}"
         if manifest.state == "open":
             raise InputError(f"{self._name} is unfinished. Run mvsec-bridge recover first.")
-        episode = Episode(dataset, manifest)
+        episode = EpisodeReader(dataset, manifest)
         self._replay = Replay(episode)
         self.files = [manifest_path(dataset, episode_id)]
         self.files += [dataset / shard.path for shard in manifest.shards]
@@ -58,29 +59,29 @@ class RecordedSource:
         self._stored = {stream: self._open(stream) for stream in self._timed_streams()}
         streams = {stream: stored.info for stream, stored in self._stored.items()}
         for stream in filter(self._is_wanted, manifest.latched):
-            streams[stream] = TopicInfo(plan["topics"].get(stream, stream), "manifest", 1)
+            streams[stream] = TopicInfo(plan.rig.topics.get(stream, stream), "manifest", 1)
         self.description = Description(
             "dataset",
             streams,
-            calibration=episode.calibration,
-            scene=plan["scene"],
-            trajectory=plan["trajectory"],
-            dataset=plan["dataset"],
-            depth_source=plan["depth_images_are"],
-            camera_poses=tuple(plan["camera_poses"]),
-            gravity=plan["gravity"] and tuple(plan["gravity"]),
-            time_offsets_ns=plan["user_time_offsets_ns"],
+            calibration=plan.rig.calibration,
+            scene=plan.scene,
+            trajectory=plan.trajectory,
+            dataset=plan.dataset,
+            depth_source=plan.depth_images_are,
+            camera_poses=tuple(plan.camera_poses),
+            gravity=plan.gravity,
+            time_offsets_ns=plan.user_time_offsets_ns,
         )
         # Images lead depth unasked only where the rig has that convention, as TUM's has.
-        chose_images = (plan["settings"]["anchor"], plan["anchor"]) == ("auto", "image")
-        if chose_images and plan["depth_streams"]:
+        chose_images = (plan.settings.anchor, plan.anchor) == ("auto", "image")
+        if chose_images and plan.depth_streams:
             self.description.anchor = "image"
         if manifest.depth_is_paired and {"image_left", "depth_left"} <= streams.keys():
             self.description.depth_ns_by_image_ns = self._pair_depth()
 
     def read(self, streams: Collection[str]) -> Iterator[Batch]:
         timed = [stream for stream in self._stored if stream in streams]
-        self._check_shards({table_of(stream) for stream in timed})
+        self._check_shards({TABLE_OF[stream].name for stream in timed})
         yield Batch([item for item in unlatch(self._manifest.latched) if item.stream in streams])
         yield from interleave(self._stored, streams, self._settings)
         if self._settings.start_ns or self._settings.end_ns is not None:
@@ -94,7 +95,7 @@ class RecordedSource:
 
     def _is_wanted(self, stream: str) -> bool:
         topic = self._settings.topics.get(stream)
-        if topic and topic != self._manifest.plan["topics"].get(stream):
+        if topic and topic != self._manifest.plan.rig.topics.get(stream):
             raise SettingsError(
                 f"{self._name} did not record {topic} as {stream}, and a dataset's streams cannot "
                 f"be mapped anew. Leave {stream} out of topics, or set it to none."
@@ -114,12 +115,12 @@ class RecordedSource:
 
     def _open(self, stream: str) -> _Stored:
         record = self._manifest.streams[stream]
-        offset_ns = self._manifest.plan["time_offsets_ns"].get(stream, 0)
+        offset_ns = self._manifest.plan.time_offsets_ns.get(stream, 0)
         first_ns, last_ns = (
             None if t_ns is None else t_ns - offset_ns for t_ns in (record.first_ns, record.last_ns)
         )
         name = record.topic or stream
-        info = TopicInfo(name, table_of(stream), record.written, first_ns, last_ns)
+        info = TopicInfo(name, TABLE_OF[stream].name, record.written, first_ns, last_ns)
         return _Stored(info, lambda *span: self._replay.samples(stream, *span), offset_ns)
 
     def _pair_depth(self) -> dict[int, int]:

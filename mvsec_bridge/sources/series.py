@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mvsec_bridge.samples import Array, Events, Imu, Poses, Series
-from mvsec_bridge.streams import STREAMS
+from mvsec_bridge.model.samples import Array, Events, Imu, Poses, Series
+from mvsec_bridge.model.streams import STREAMS
 
 
 def make_series(stream: str, t_ns: Array, values: Sequence[Array]) -> tuple[Series, Array | None]:

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 
 from mvsec_bridge.bags.storage import full_name
-from mvsec_bridge.settings import Settings
-from mvsec_bridge.sources.base import Description, TopicInfo
-from mvsec_bridge.streams import CAMERAS, SIDES, STREAMS
+from mvsec_bridge.model.description import Description, TopicInfo
+from mvsec_bridge.model.settings import Settings
+from mvsec_bridge.model.streams import CAMERAS, SIDES, STREAMS
 from mvsec_bridge.wire.types import kind_of
 
 TUM_TOPICS = {"image_left": "/camera/rgb/image_color", "depth_left": "/camera/depth/image"}

@@ -13,8 +13,8 @@ from itertools import chain, pairwise
 from operator import sub
 from typing import TypeVar
 
-from mvsec_bridge.errors import InputError
-from mvsec_bridge.text_tables import bad_line, data_lines
+from mvsec_bridge.model.errors import InputError
+from mvsec_bridge.text.tables import bad_line, data_lines
 
 log = logging.getLogger(__name__)
 

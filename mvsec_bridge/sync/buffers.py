@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mvsec_bridge.samples import Array, Events, Image, Poses, Snapshot
+from mvsec_bridge.model.samples import Array, Events, Poses, Snapshot, size_bytes
 from mvsec_bridge.sync.match import NEAR_NS, Match
 from mvsec_bridge.sync.poses import PoseTrack, is_valid
 
@@ -198,7 +198,3 @@ class EventPackets(Buffer):
             self._events -= len(events)
             self._packets.popleft()
         return shed
-
-
-def size_bytes(sample: Snapshot) -> int:
-    return (sample.pixels if isinstance(sample, Image) else sample.points).nbytes

@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Mapping
 from statistics import median, median_high
 
-from mvsec_bridge.streams import STREAMS
+from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.sync.timeline import JUMP_FORWARD_NS
 
 _CHECK_NS = 250_000_000

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from mvsec_bridge.samples import Cloud, Events, Snapshot
+from mvsec_bridge.model.samples import Cloud, Events, Image, Snapshot
 from mvsec_bridge.sync.poses import PoseTrack
+from mvsec_bridge.sync.windows import cut_window
 
 NEAR_NS = 25_000_000
 """Events this close to a frame are drawn over it."""
@@ -22,3 +23,14 @@ class Match:
     """Where the frame's event window starts. The first frame's has no start."""
     events: dict[str, list[Events]] = field(default_factory=dict)
     """By side, the packets that reach into the event window or near the frame."""
+    projected: dict[str, Image | None] = field(default_factory=dict)
+    """By side, the depth that ``clouds`` gave, which is too costly to compute for each sink."""
+
+    def window(self, side: str) -> Events:
+        """Return the raw events from the previous frame time up to this one. Live only."""
+        return cut_window(self.events.get(side, []), self.previous_ns, self.stamp_ns)
+
+    def near(self, side: str) -> Events:
+        """Return the raw events within 25 ms of this frame. Live only."""
+        packets = self.events.get(side, [])
+        return cut_window(packets, self.stamp_ns - NEAR_NS, self.stamp_ns + NEAR_NS)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from mvsec_bridge.samples import Array
+from mvsec_bridge.model.samples import Array
 
 Parts = Sequence[Any] | Array
 """The values of a pose as 7 floats or as 7 arrays. For a single pose, floats are far quicker."""

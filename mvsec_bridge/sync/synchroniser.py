@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from mvsec_bridge.samples import Array, Image, Snapshot, Timed, span_ns
-from mvsec_bridge.streams import STREAMS
+from mvsec_bridge.model.samples import Array, Image, Snapshot, Timed, size_bytes, span_ns
+from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.sync import buffers
 from mvsec_bridge.sync.match import Match
 from mvsec_bridge.sync.timeline import JUMP_FORWARD_NS
@@ -143,7 +143,7 @@ class Synchroniser:
 
     def _is_overfull(self) -> bool:
         held = (s for match in self._open for s in match.partners.values() if isinstance(s, Image))
-        return sum(map(buffers.size_bytes, held)) > buffers.MAX_BUFFER_BYTES
+        return sum(map(size_bytes, held)) > buffers.MAX_BUFFER_BYTES
 
     def _close_oldest(self) -> None:
         match = self._open.pop(0)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mvsec_bridge.samples import Events, Poses, Snapshot, Timed, span_ns
+from mvsec_bridge.model.samples import Events, Poses, Snapshot, Timed, span_ns
 
 JUMP_BACK_NS = 1_000_000_000
 JUMP_FORWARD_NS = 60_000_000_000

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mvsec_bridge.samples import Events
+from mvsec_bridge.model.samples import Events
 
 
 def in_time_order(events: Events) -> Events:

@@ -5,14 +5,14 @@ from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
 
-from mvsec_bridge.errors import SettingsError
-from mvsec_bridge.samples import Arrival, Batch, CameraInfo, Loss, Sample, Snapshot
-from mvsec_bridge.streams import STREAMS
+from mvsec_bridge.model.errors import SettingsError
+from mvsec_bridge.model.samples import Arrival, Batch, CameraInfo, Loss, Sample, Snapshot
+from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.wire import types
 from mvsec_bridge.wire.camera_info import decode_camera_info
 from mvsec_bridge.wire.clouds import decode_cloud
-from mvsec_bridge.wire.event_arrays import decode_event_arrays
-from mvsec_bridge.wire.event_packets import PacketDecoder
+from mvsec_bridge.wire.events.arrays import decode_event_arrays
+from mvsec_bridge.wire.events.packets import PacketDecoder
 from mvsec_bridge.wire.faults import WireError
 from mvsec_bridge.wire.fields import Data
 from mvsec_bridge.wire.images import decode_compressed_image, decode_image

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mvsec_bridge.samples import CameraInfo
+from mvsec_bridge.model.samples import CameraInfo
 from mvsec_bridge.wire.fields import Data, Reader
 
 

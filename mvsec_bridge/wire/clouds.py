@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mvsec_bridge.limits import MAX_MESSAGE_BYTES, MAX_POINT_FIELDS
-from mvsec_bridge.samples import Cloud
+from mvsec_bridge.model.limits import MAX_MESSAGE_BYTES, MAX_POINT_FIELDS
+from mvsec_bridge.model.samples import Cloud
 from mvsec_bridge.wire.faults import EncodingError, MalformedError, OversizedError
 from mvsec_bridge.wire.fields import Data, Reader, Writer
 

@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from mvsec_bridge.samples import Array, CameraInfo, Cloud, Events, Imu
+from mvsec_bridge.model.samples import Array, CameraInfo, Cloud, Events, Imu
 from mvsec_bridge.wire import types
 from mvsec_bridge.wire.clouds import DATATYPES, PointCloud, PointField, write_cloud
-from mvsec_bridge.wire.event_arrays import PIECE_EVENTS, blank_records, write_records
-from mvsec_bridge.wire.event_packets import DIALECTS
-from mvsec_bridge.wire.event_words import (
+from mvsec_bridge.wire.events.arrays import PIECE_EVENTS, blank_records, write_records
+from mvsec_bridge.wire.events.packet_fields import Packet, write_packet
+from mvsec_bridge.wire.events.packets import DIALECTS
+from mvsec_bridge.wire.events.words import (
     CODE_SHIFT,
     COORDINATE_MASK,
     NS_PER_HIGH,
@@ -19,7 +20,6 @@ from mvsec_bridge.wire.event_words import (
     Dialect,
 )
 from mvsec_bridge.wire.fields import NS_PER_S, Writer
-from mvsec_bridge.wire.packet_fields import Packet, write_packet
 from mvsec_bridge.wire.series import EXTRA_COLUMNS, SHAPES, VALUE_COLUMNS
 
 _IMAGE_ENCODINGS = {

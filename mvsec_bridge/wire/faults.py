@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from mvsec_bridge.errors import MessageError
+from mvsec_bridge.model.errors import MessageError
 
 
 class WireError(MessageError):

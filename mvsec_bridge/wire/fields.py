@@ -9,8 +9,8 @@ from functools import cache
 
 import numpy as np
 
-from mvsec_bridge.limits import MAX_MESSAGE_BYTES
-from mvsec_bridge.samples import Array
+from mvsec_bridge.model.limits import MAX_MESSAGE_BYTES
+from mvsec_bridge.model.samples import Array
 from mvsec_bridge.wire.faults import EncodingError, MalformedError, OversizedError
 
 Data = bytes | memoryview

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mvsec_bridge.samples import Array, Image
-from mvsec_bridge.streams import Kind
+from mvsec_bridge.model.samples import Array, Image
+from mvsec_bridge.model.streams import Kind
 from mvsec_bridge.wire.faults import EncodingError, MalformedError
 from mvsec_bridge.wire.fields import Data, Reader
 from mvsec_bridge.wire.pictures import check_image_size, decode_picture

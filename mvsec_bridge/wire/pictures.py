@@ -5,8 +5,8 @@ import struct
 
 import numpy as np
 
-from mvsec_bridge.limits import MAX_IMAGE_PIXELS
-from mvsec_bridge.samples import Array
+from mvsec_bridge.model.limits import MAX_IMAGE_PIXELS
+from mvsec_bridge.model.samples import Array
 from mvsec_bridge.wire.faults import DamagedPictureError, EncodingError, OversizedError
 from mvsec_bridge.wire.fields import Data
 

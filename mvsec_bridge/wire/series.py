@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mvsec_bridge.samples import Array, Imu, Poses
+from mvsec_bridge.model.samples import Array, Imu, Poses
 from mvsec_bridge.wire import types
 from mvsec_bridge.wire.faults import Reject, WireError
 from mvsec_bridge.wire.fields import NS_PER_S, Data, Reader, stamp_codes

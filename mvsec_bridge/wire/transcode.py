@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from mvsec_bridge.limits import MAX_DEFINITION_FIELDS
-from mvsec_bridge.samples import Array
+from mvsec_bridge.model.limits import MAX_DEFINITION_FIELDS
+from mvsec_bridge.model.samples import Array
 from mvsec_bridge.wire import types
 from mvsec_bridge.wire.clouds import read_cloud, write_cloud
-from mvsec_bridge.wire.event_arrays import PIECE_EVENTS, blank_records, record_type, write_records
+from mvsec_bridge.wire.events.arrays import PIECE_EVENTS, blank_records, record_type, write_records
+from mvsec_bridge.wire.events.packet_fields import read_packet, write_packet
 from mvsec_bridge.wire.faults import MalformedError, OversizedError
 from mvsec_bridge.wire.fields import Data, Reader, Writer
-from mvsec_bridge.wire.packet_fields import read_packet, write_packet
 from mvsec_bridge.wire.series import SHAPES, Shape
 
 if TYPE_CHECKING:

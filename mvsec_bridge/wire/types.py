@@ -4,8 +4,8 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mvsec_bridge.errors import InputError
-from mvsec_bridge.streams import Kind
+from mvsec_bridge.model.errors import InputError
+from mvsec_bridge.model.streams import Kind
 
 if TYPE_CHECKING:
     from rosbags.interfaces.typing import Typesdict

@@ -15,7 +15,7 @@ def command(
     ] = None,
 ) -> None:
     """Build the message packages, such as dvs_msgs, that the ROS 2 installation lacks."""
-    from mvsec_bridge.errors import SettingsError
+    from mvsec_bridge.model.errors import SettingsError
     from mvsec_bridge.nodes import message_packages
 
     known = message_packages.known_packages()

@@ -39,6 +39,6 @@ def command(
     finally:
         if result.episodes:
             # Any earlier, this would load NumPy before the helpers have been started.
-            from mvsec_bridge.episodes.summary import summarise
+            from mvsec_bridge.episodes.format.summary import summarise
 
             print(summarise(result.episodes), flush=True)

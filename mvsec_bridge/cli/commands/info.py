@@ -20,15 +20,15 @@ def command(
     **given: Any,
 ) -> None:
     """Show what a dataset holds, or what a recording holds and what convert would do with it."""
-    from mvsec_bridge.episodes.layout import is_dataset
+    from mvsec_bridge.episodes.format.layout import is_dataset
 
     if len(paths) == 1 and is_dataset(paths[0]):
         _show_dataset(paths[0], as_json)
         return
 
     from mvsec_bridge.conversion.preview import describe, preview
-    from mvsec_bridge.settings import load_settings
     from mvsec_bridge.sources.find import find_recordings
+    from mvsec_bridge.text.config import load_settings
 
     settings = load_settings(**given)
     previews = [preview(recording, settings) for recording in find_recordings(paths, merge)]
@@ -47,7 +47,7 @@ def _show_dataset(dataset: Path, as_json: bool) -> None:
         print(json.dumps(figures, indent=2, allow_nan=False))
         return
 
-    from mvsec_bridge.episodes.manifest import load_manifests
-    from mvsec_bridge.episodes.summary import summarise
+    from mvsec_bridge.episodes.format.manifest import load_manifests
+    from mvsec_bridge.episodes.format.summary import summarise
 
     print(summarise(load_manifests(dataset)))

@@ -18,7 +18,7 @@ def command(
     ] = None,
 ) -> None:
     """Write one HTML page that tells whether a recording can be used."""
-    from mvsec_bridge.report.page import ANSWERS, write_report
+    from mvsec_bridge.report.page.html import ANSWERS, write_report
 
     with progress_bar("Measuring") as progress:
         verdict = write_report(dataset, output, episode or (), progress)

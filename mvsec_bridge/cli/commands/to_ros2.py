@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from mvsec_bridge.cli.progress import progress_bar
-from mvsec_bridge.errors import InputError
+from mvsec_bridge.model.errors import InputError
 
 _MAX_SHOWN = 20
 

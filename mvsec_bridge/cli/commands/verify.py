@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from mvsec_bridge.errors import DatasetError
+from mvsec_bridge.model.errors import DatasetError
 
 
 def command(dataset: Annotated[Path, typer.Argument(help="The dataset's folder.")]) -> None:
     """Check every shard of a dataset against its checksum and its manifest's counts."""
-    from mvsec_bridge.episodes.manifest import load_manifests
-    from mvsec_bridge.episodes.verify import verify
+    from mvsec_bridge.episodes.format.manifest import load_manifests
+    from mvsec_bridge.episodes.store.verify import verify
 
     if problems := verify(dataset):
         for problem in problems[1:]:

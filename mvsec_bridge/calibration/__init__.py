@@ -1,0 +1,1 @@
+"""Calibration files: finding, reading and writing each dialect."""

@@ -1,0 +1,206 @@
+"""Find, read and write calibrations: camchains, MVSEC's zips, and ROS camera_info."""
+
+import io
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
+
+from mvsec_bridge.calibration.camchain import (
+    Section,
+    camchain_text,
+    camera_keys,
+    located,
+    read_camchain,
+)
+from mvsec_bridge.geometry.rectification import make_calibration
+from mvsec_bridge.model.calibration import Calibration, Camera, make_camera
+from mvsec_bridge.model.errors import CalibrationError, InputError
+from mvsec_bridge.model.limits import MAX_CALIBRATION_ZIP_BYTES, MAX_YAML_BYTES
+from mvsec_bridge.model.samples import CameraInfo
+from mvsec_bridge.model.streams import CAMERAS
+from mvsec_bridge.text.yaml_files import parse_yaml, read_text
+
+# A Mac adds a hidden ._NAME for each file, and NAME_left_ros.yaml is one camera's camera_info.
+_CAMCHAIN = re.compile(r"(?!\.).*camchain.*(?<!_ros)\.ya?ml", re.IGNORECASE)
+_PACKED = re.compile(r"(?!\.).*_calib(\.zip)?", re.IGNORECASE)
+_FIRST_KEY = re.compile(r"^ *[A-Za-z_]\w* *:(\s|$)", re.MULTILINE)
+MVSEC_SCENES = ("indoor_flying", "outdoor_day", "outdoor_night", "motorcycle")
+
+
+def load_calibration(paths: Sequence[Path] | Path) -> Calibration:
+    """Read a camchain, a zip or folder that holds one, or camera_info files from the left on."""
+    paths = [Path(paths)] if isinstance(paths, str | Path) else list(map(Path, paths))
+    if not 1 <= len(paths) <= len(CAMERAS):
+        raise CalibrationError(
+            f"{len(paths)} calibration files were given. "
+            f"Give one camchain, or camera_info files in the order {', '.join(CAMERAS)}."
+        )
+    cameras: dict[str, Camera] = {}
+    for name, path in zip(CAMERAS, paths, strict=False):
+        text, origin = _read(path)
+        file = _parse(text, origin)
+        with located(origin):
+            if not camera_keys(file):
+                cameras[name] = _read_camera_info(file)
+            elif len(paths) == 1:
+                return read_camchain(file, origin)
+            else:
+                raise CalibrationError("A camchain describes the whole rig. Give it alone.")
+    if "right" in cameras and cameras["left"].P[0, 3] < 0 == cameras["right"].P[0, 3]:
+        raise CalibrationError(
+            f"{paths[0]} has the right camera's projection matrix. Give the files as LEFT,RIGHT."
+        )
+    return make_calibration(cameras, origin=",".join(map(str, paths)))
+
+
+def parse_camchain(text: str, origin: str) -> Calibration:
+    """Read a camchain that is no file of its own. ``origin`` names it in messages."""
+    file = _parse(text, origin)
+    with located(origin):
+        if not camera_keys(file):
+            raise CalibrationError("It has no cam0. Give a Kalibr camchain.")
+        return read_camchain(file, origin)
+
+
+def find_calibration(inputs: Sequence[Path]) -> Path | None:
+    """Return the camchain or ``*_calib.zip`` in an input folder, or else beside the inputs."""
+    paths = [Path(os.path.abspath(path)) for path in inputs]
+    for folders in ([path for path in paths if path.is_dir()], [path.parent for path in paths]):
+        found = sorted({path for folder in folders for path in _candidates(folder)})
+        if found:
+            return _choose(found, [path.name.lower() for path in paths])
+    return None
+
+
+def from_camera_infos(infos: Mapping[str, CameraInfo]) -> Calibration | None:
+    """Return None unless a camera is calibrated, which ROS marks by a focal length above zero."""
+    cameras = {}
+    for name, info in infos.items():
+        if info.K.flat[0] != 0:
+            with located(f"The {name} camera's CameraInfo"):
+                model = info.distortion_model or "none"
+                cameras[name] = make_camera(
+                    info.width, info.height, model, info.K, info.D, info.R, info.P
+                )
+    return make_calibration(cameras, origin="CameraInfo") if cameras else None
+
+
+def write_camchain(calibration: Calibration, path: Path) -> None:
+    path.write_text(camchain_text(calibration), encoding="utf-8")
+
+
+def _read(path: Path) -> tuple[str, str]:
+    """Return a calibration's text, and its name for messages."""
+    if os.path.isdir(path):
+        if not (found := _candidates(path)):
+            raise CalibrationError(f"{path} holds no camchain. Give the calibration file itself.")
+        path = _choose(found, [])
+    try:
+        return _read_zip(path) if path.suffix.lower() == ".zip" else (read_text(path), str(path))
+    except InputError as error:
+        raise CalibrationError(str(error)) from error
+    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise CalibrationError(
+            f"Cannot read {path} as a zip: {getattr(error, 'strerror', None) or error!s:.200}. "
+            "Check the path, or download it again."
+        ) from error
+
+
+def _read_zip(path: Path) -> tuple[str, str]:
+    if path.stat().st_size > MAX_CALIBRATION_ZIP_BYTES:
+        raise CalibrationError(
+            f"{path} is over the limit of {MAX_CALIBRATION_ZIP_BYTES} bytes for a calibration zip. "
+            "Unpack it, and give its camchain."
+        )
+    with zipfile.ZipFile(path) as archive:
+        names = [n for n in archive.namelist() if _CAMCHAIN.fullmatch(PurePosixPath(n).name)]
+        names = [name for name in names if "imucam" in name.lower()] or names
+        if len(names) != 1 or not names[0].isprintable():
+            raise CalibrationError(
+                f"{path} holds {len(names)} files named *camchain*.yaml: {names!r:.200}. "
+                "Unpack it, and give the right file."
+            )
+        # zipfile bounds the output of these two methods only.
+        if archive.getinfo(names[0]).compress_type not in (
+            zipfile.ZIP_STORED,
+            zipfile.ZIP_DEFLATED,
+        ):
+            raise CalibrationError(
+                f"{path} is not packed with deflate. Unpack it, and give its camchain."
+            )
+        with io.TextIOWrapper(archive.open(names[0]), "utf-8-sig", "replace") as file:
+            return file.read(MAX_YAML_BYTES + 1), f"{path}:{names[0]}"
+
+
+def _parse(text: str, origin: str) -> Section:
+    try:
+        content = parse_yaml(_without_preamble(text), origin)
+    except InputError as error:
+        raise CalibrationError(str(error)) from error
+    with located(origin):
+        return Section(content)
+
+
+def _without_preamble(text: str) -> str:
+    """Blank what precedes the first key, such as OpenCV's ``%YAML:1.0``. Line numbers stay."""
+    first = _FIRST_KEY.search(text)
+    if first is None or len(text) > MAX_YAML_BYTES:
+        return text
+    return "\n" * text.count("\n", 0, first.start()) + text[first.start() :]
+
+
+def _read_camera_info(file: Section) -> Camera:
+    if file.get("camera_matrix") is None:
+        raise CalibrationError(
+            "It has neither cam0 nor camera_matrix. Give a camchain or a ROS camera_info file."
+        )
+    return make_camera(
+        file["image_width"],
+        file["image_height"],
+        file.get("distortion_model", "plumb_bob"),  # ROS's own default.
+        file["camera_matrix"],
+        file["distortion_coefficients"],
+        file.get("rectification_matrix"),
+        file.get("projection_matrix"),
+    )
+
+
+def _candidates(folder: Path) -> list[Path]:
+    found = []
+    for path in sorted(folder.glob("*")):
+        if _PACKED.fullmatch(path.name) and path.is_dir():
+            found += [inner for inner in path.glob("*") if _CAMCHAIN.fullmatch(inner.name)]
+        elif _CAMCHAIN.fullmatch(path.name) or (_PACKED.fullmatch(path.name) and path.suffix):
+            found.append(path)
+    return found
+
+
+def _scene(path: Path) -> str:
+    return re.sub(r"[-_]?(camchain|imucam|_calib$)[-_]?", "", path.stem.lower())
+
+
+def _choose(found: Sequence[Path], input_names: Sequence[str]) -> Path:
+    scenes = {_scene(path) for path in found}
+    named = [scene for scene in scenes if any(name.startswith(scene) for name in input_names)]
+    scene = max(named, key=len, default="")
+    if not scene and len(scenes) > 1:
+        raise CalibrationError(
+            f"There are several calibrations: {', '.join(map(str, found))}. "
+            "Choose one with --calibration."
+        )
+    # Of one scene's files, an unpacked one may have been edited, and imucam adds the IMU.
+    chosen = min(
+        (path for path in found if not scene or _scene(path) == scene),
+        key=lambda path: (path.suffix.lower() == ".zip", "imucam" not in path.name.lower()),
+    )
+    # The scenes' cameras have one resolution, so nothing later would notice the wrong lens.
+    other_scene = not scene and any(name.startswith(MVSEC_SCENES) for name in input_names)
+    if other_scene and _scene(chosen) in MVSEC_SCENES:
+        raise CalibrationError(
+            f"{chosen} is for another MVSEC scene than {input_names[0]}. "
+            "Put that scene's _calib.zip beside it, or choose one with --calibration."
+        )
+    return chosen

@@ -1,0 +1,56 @@
+"""A dataset's finished episodes: their tables, and the cameras that their rows describe."""
+
+import logging
+from functools import cached_property
+from pathlib import Path
+
+from mvsec_bridge.episodes.format import layout
+from mvsec_bridge.episodes.format.card import shard_digest
+from mvsec_bridge.episodes.format.manifest import load_manifests
+from mvsec_bridge.episodes.read.reader import EpisodeReader
+from mvsec_bridge.geometry.view import View, views_of
+from mvsec_bridge.model.calibration import Calibration
+from mvsec_bridge.sync.poses import PoseTrack
+
+log = logging.getLogger(__name__)
+
+
+class StoredEpisode(EpisodeReader):
+    @property
+    def calibration(self) -> Calibration | None:
+        return self.manifest.plan.rig.calibration
+
+    @cached_property
+    def views(self) -> dict[str, View]:
+        return views_of(self.manifest.plan)
+
+    def track(self) -> PoseTrack | None:
+        """Return the poses of the left view, from which the rows' poses were interpolated."""
+        return self._track
+
+    @cached_property
+    def _track(self) -> PoseTrack | None:
+        plan = self.manifest.plan
+        if not plan.pose_stream or not len(poses := self.poses(plan.pose_stream)):
+            return None
+        track = PoseTrack(poses.t_ns, poses.values, plan.settings.max_pose_gap_ns)
+        return track.moved(plan.T_pose_cam @ self.views["left"].T_raw_view)
+
+
+class Store:
+    """The episodes of a dataset that are done. ``manifests`` holds the open ones too."""
+
+    def __init__(self, path: Path | str) -> None:
+        self.path = Path(path).absolute()
+        layout.check_dataset(Path(path))
+        self.manifests = load_manifests(self.path)
+        done = [manifest for manifest in self.manifests if manifest.state != "open"]
+        self.episodes = [StoredEpisode(self.path, manifest) for manifest in done]
+        self.fingerprint = shard_digest(done)
+        if ids := [str(m.episode_id) for m in self.manifests if m.state == "open"]:
+            log.warning(
+                "Episode %s of %s is unfinished, and is left out. If it is not being recorded, "
+                "run mvsec-bridge recover.",
+                ", ".join(ids),
+                path,
+            )

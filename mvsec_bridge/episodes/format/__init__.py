@@ -1,0 +1,1 @@
+"""What a dataset is: its tables, its manifests and its card."""

@@ -1,0 +1,117 @@
+"""The dataset's README.md, which is also its Hugging Face card."""
+
+import hashlib
+import json
+import logging
+import re
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+
+from mvsec_bridge.episodes.format.layout import write_whole
+from mvsec_bridge.episodes.format.manifest import FORMAT_VERSION, Manifest, load_manifests
+from mvsec_bridge.episodes.format.tables import TABLES
+
+log = logging.getLogger(__name__)
+
+MARKER = "<!-- mvsec_bridge rewrites the text above this line. Notes below it are kept. -->"
+_LISTED_EPISODES = 200
+
+_BODY = """\
+# Event-camera episodes
+
+Written by mvsec_bridge, in its format version {version}. The tables are plain Parquet:
+
+```python
+import datasets
+
+rows = datasets.load_dataset("path/to/this/folder", "{default}", split="train")
+```
+
+Times are int64 nanoseconds. In a row of `frames`, `jpeg`, `depth` (metres, NaN where unknown),
+`intrinsics` and `pose` (camera to world) describe one camera. Events are in raw pixels.
+Each file in `episodes/` holds an episode's calibration, settings and counts.
+
+| Table | Rows |
+|---|---|
+{tables}
+
+| Episode | Scene | Trajectory | Frames | Events |
+|---|---|---|---|---|
+{episodes}
+
+"""
+
+
+def shard_digest(manifests: Sequence[Manifest]) -> str:
+    """Hash the list of shards, so that any change to the rows changes the result."""
+    listing = [
+        [m.episode_id, m.state, m.gravity, [[s.path, s.rows, s.checksum] for s in m.shards]]
+        for m in manifests
+    ]
+    return hashlib.sha256(json.dumps(listing).encode()).hexdigest()[:16]
+
+
+def read_card(dataset: Path) -> str | None:
+    """Return the README, or an empty text if there is none, or None if it is not ours."""
+    path = dataset / "README.md"
+    if not path.exists():
+        return ""
+    text = path.read_text("utf-8-sig", "surrogateescape") if path.is_file() else ""
+    return text if MARKER in text else None
+
+
+def write_card(dataset: Path) -> None:
+    """Bring the card up to date. Hold the dataset's lock."""
+    old = read_card(dataset)
+    if old is None:
+        log.warning(
+            "%s is not a card of mvsec_bridge, and is left as it is. Remove it and run "
+            "mvsec-bridge recover to get one that datasets.load_dataset can use.",
+            dataset / "README.md",
+        )
+    elif (manifests := load_manifests(dataset)) and (new := _card(old, manifests)) != old:
+        write_whole(dataset / "README.md", new)
+
+
+def _card(old: str, manifests: Sequence[Manifest]) -> str:
+    ours, _, notes = old.partition(MARKER)
+    known = re.search("dataset ([0-9a-f-]{36})", ours)
+    # load_dataset caches by the configs alone, so they must differ whenever the rows do.
+    description = f"dataset {known[1] if known else uuid.uuid4()}, shards {shard_digest(manifests)}"
+    rows = {table: sum(manifest.rows(table) for manifest in manifests) for table in TABLES}
+    tables = [table for table in TABLES if rows[table]]
+    configs = "".join(
+        f"- config_name: {table}\n  data_files: {table}/*.parquet\n  description: {description}\n"
+        + ("  default: true\n" if table == tables[0] else "")
+        for table in tables
+    )
+    # Keys that the user has added, such as a licence, stay.
+    front = re.match(r"---\n(.*?\n)---\n", ours, re.DOTALL)
+    own_keys = re.sub(r"(?m)^configs:.*\n(?:[- ].*\n)*", "", front[1]) if front else ""
+    listed = [_episode_line(manifest) for manifest in manifests[:_LISTED_EPISODES]]
+    if len(manifests) > _LISTED_EPISODES:
+        listed.append(f"| {len(manifests) - _LISTED_EPISODES} more | | | | |")
+    body = _BODY.format(
+        version=FORMAT_VERSION,
+        default=[*tables, "frames"][0],
+        tables="\n".join(f"| `{table}` | {rows[table]:,} |" for table in tables),
+        episodes="\n".join(listed),
+    )
+    head = f"---\n{own_keys}configs:{'' if configs else ' []'}\n{configs}---\n\n"
+    return head + body + MARKER + (notes or "\n")
+
+
+def _episode_line(manifest: Manifest) -> str:
+    scene, trajectory = _as_text(manifest.plan.scene), _as_text(manifest.plan.trajectory)
+    events = manifest.rows("events_left") + manifest.rows("events_right")
+    return (
+        f"| {manifest.episode_id} | {scene} | {trajectory} | {manifest.num_frames:,} | {events:,} |"
+    )
+
+
+def _as_text(name: object) -> str:
+    """Write as a character reference whatever Markdown or HTML might take for markup."""
+    printable = "".join(letter if letter.isprintable() else " " for letter in str(name))
+    markup = r"[^\w ,-]|(?<![^\W_])_|_(?![^\W_])"
+    return re.sub(markup, lambda match: f"&#{ord(match[0])};", printable)

@@ -1,0 +1,104 @@
+"""Where things lie in a dataset folder, and how files get there whole."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from mvsec_bridge.episodes.format.tables import TABLES
+from mvsec_bridge.model.errors import DatasetError
+
+STAGING = ".staging"
+
+
+def manifest_path(dataset: Path, episode_id: int) -> Path:
+    return dataset / "episodes" / f"{episode_id:06d}.json"
+
+
+def shard_name(table: str, episode_id: int, number: int) -> str:
+    return f"{table}/{episode_id:06d}-{number:04d}.parquet"
+
+
+def hidden(path: Path, suffix: str) -> Path:
+    """Name a working file beside ``path``. Parquet readers skip names that begin with a dot."""
+    return path.with_name(f".{path.stem}.{suffix}")
+
+
+def episode_ids(dataset: Path) -> list[int]:
+    stems = (path.stem for path in (dataset / "episodes").glob("*.json"))
+    return sorted(int(stem) for stem in stems if re.fullmatch("[0-9]{6}|[1-9][0-9]{6,8}", stem))
+
+
+def is_dataset(path: Path) -> bool:
+    return bool(episode_ids(Path(path)))
+
+
+def check_dataset(path: Path) -> None:
+    if not is_dataset(path):
+        cause = "has no manifest in episodes/" if path.exists() else "does not exist"
+        raise DatasetError(f"{path} {cause}. Give the folder that convert or record wrote.")
+
+
+def refuse_links(paths: Iterable[Path]) -> None:
+    """Links are read, as in Hugging Face's cache. Writing through one could harm any file."""
+    for path in filter(Path.is_symlink, paths):
+        raise DatasetError(
+            f"{path} is a link, and nothing is written through one. Replace it with a copy."
+        )
+
+
+def next_episode_id(dataset: Path) -> int:
+    """Return the first id past every manifest and every shard, so that none is overwritten."""
+    shards = (path.name for table in TABLES for path in (dataset / table).glob("*.parquet"))
+    matches = (re.match("([0-9]{6,9})-", name) for name in shards)
+    return max([-1, *episode_ids(dataset), *(int(match[1]) for match in matches if match)]) + 1
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def publish(working: Path, final: Path) -> None:
+    """Give a finished file its name, so that even a power cut leaves it whole or absent."""
+    sync(working)
+    working.replace(final)
+    sync(final.parent)
+
+
+def write_whole(path: Path, text: str) -> None:
+    working = hidden(path, "open")
+    try:
+        working.unlink(missing_ok=True)
+        working.write_text(text, encoding="utf-8", errors="surrogateescape")
+        publish(working, path)
+    finally:
+        working.unlink(missing_ok=True)
+
+
+def missing_folders(path: Path) -> list[Path]:
+    """List what creating ``path`` would create, innermost first."""
+    return [folder for folder in (path, *path.parents) if not folder.exists()]
+
+
+def remove_if_empty(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()
+
+
+@contextmanager
+def writing_to(dataset: Path) -> Iterator[None]:
+    """Turn the system's refusals into one line for the user."""
+    try:
+        yield
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else str(error)
+        raise DatasetError(
+            f"Cannot write to {dataset}: {cause}. "
+            "Check the path, its permissions and the free space."
+        ) from error

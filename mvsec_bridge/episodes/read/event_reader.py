@@ -1,0 +1,92 @@
+"""Finds one camera's events by the time statistics of their row groups.
+
+Each row group is sorted, but those of late events and outliers overlap the others.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from mvsec_bridge.episodes.format.sample_columns import to_events
+from mvsec_bridge.episodes.read.shard_reader import ShardReader
+from mvsec_bridge.model.samples import Array, Events
+from mvsec_bridge.sync.windows import in_time_order
+
+
+# Neighbouring frames share row groups. One cache for all episodes keeps the memory bounded.
+@lru_cache(maxsize=8)
+def _read_group(shard: ShardReader, group: int) -> Events:
+    events = to_events(shard.read([group], ["t_ns", "x", "y", "p"]))
+    for values in (events.t_ns, events.x, events.y, events.p):
+        values.flags.writeable = False
+    return events
+
+
+class EventReader:
+    def __init__(self, shards: Sequence[ShardReader], width: int, height: int) -> None:
+        self._shards = shards
+        self._size = width, height
+
+    @cached_property
+    def _groups(self) -> list[tuple[ShardReader, int]]:
+        return [(shard, group) for shard in self._shards for group in range(len(shard.spans_ns))]
+
+    @cached_property
+    def _spans_ns(self) -> Array:
+        return np.concatenate([np.empty((0, 2), np.int64), *(s.spans_ns for s in self._shards)])
+
+    def window(self, start_ns: int, end_ns: int) -> Events:
+        first_ns, last_ns = self._spans_ns.T
+        parts = {}
+        for index in np.flatnonzero((last_ns >= start_ns) & (first_ns < end_ns)).tolist():
+            events = _read_group(*self._groups[index])
+            low, high = events.t_ns.searchsorted([start_ns, end_ns])
+            parts[index] = events[low:high]
+        return self._merged(parts)
+
+    def last(self, end_ns: int, count: int) -> Events:
+        first_ns, last_ns = self._spans_ns.T
+        parts: dict[int, Events] = {}
+        found = self._merged(parts)
+        earlier = np.flatnonzero(first_ns < end_ns)
+        for index in earlier[np.argsort(last_ns[earlier])[::-1]] if count > 0 else ():
+            if len(found) == count and last_ns[index] < found.t_ns[0]:
+                break
+            events = _read_group(*self._groups[index])
+            high = int(events.t_ns.searchsorted(end_ns))
+            parts[index] = events[max(0, high - count) : high]
+            if sum(map(len, parts.values())) >= count:
+                found = self._merged(parts)[-count:]
+        return found if len(found) else self._merged(parts)
+
+    def in_order(self, low_ns: int, high_ns: int) -> Iterator[Events]:
+        """Yield the events from ``low_ns`` to ``high_ns``, both included."""
+        first_ns, last_ns = self._spans_ns.T
+        order = np.flatnonzero((last_ns >= low_ns) & (first_ns <= high_ns))
+        order = order[np.argsort(first_ns[order], kind="stable")]
+        waiting: dict[int, Events] = {}
+        for position, index in enumerate(order.tolist(), 1):
+            events = _read_group(*self._groups[index])
+            low, high = events.t_ns.searchsorted(low_ns), events.t_ns.searchsorted(high_ns, "right")
+            waiting[index] = events[low:high]
+            ready, waiting = waiting, {}
+            if position < len(order):
+                # What precedes the next group's first event can have nothing more before it.
+                next_ns = first_ns[order[position]]
+                for key, events in ready.items():
+                    # Equal stamps stay in the order of the file.
+                    goes_first = key < order[position:].min()
+                    split = int(
+                        events.t_ns.searchsorted(next_ns, "right" if goes_first else "left")
+                    )
+                    ready[key] = events[:split]
+                    if split < len(events):
+                        waiting[key] = events[split:]
+            if len(events := self._merged(ready)):
+                yield events
+
+    def _merged(self, parts: dict[int, Events]) -> Events:
+        events = Events.concatenate([parts[index] for index in sorted(parts) if len(parts[index])])
+        events = in_time_order(events) if len(parts) > 1 else events
+        return Events(events.t_ns, events.x, events.y, events.p, *self._size)

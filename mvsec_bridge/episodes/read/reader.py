@@ -1,0 +1,165 @@
+"""Reads episodes without loading them. Shards' footers are read on first use."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from mvsec_bridge.episodes.format.manifest import Manifest, StreamRecord
+from mvsec_bridge.episodes.format.sample_columns import to_imu, to_poses
+from mvsec_bridge.episodes.format.tables import TABLE_OF, TABLES
+from mvsec_bridge.episodes.read.event_reader import EventReader
+from mvsec_bridge.episodes.read.shard_reader import ShardReader
+from mvsec_bridge.model.errors import DatasetError
+from mvsec_bridge.model.samples import Cloud, Events, Image, Imu, Poses, Timed
+from mvsec_bridge.model.streams import SIDES, STREAMS, stream_of
+from mvsec_bridge.parquet.arrays import split_by, take, to_numpy
+
+Series = TypeVar("Series", Imu, Poses)
+
+
+class EpisodeReader:
+    """Arrays that come from here may be read-only views. Time ranges are half-open."""
+
+    def __init__(self, dataset: Path, manifest: Manifest) -> None:
+        self.id = manifest.episode_id
+        self.manifest = manifest
+        self.num_frames = manifest.num_frames
+        self._dataset = dataset
+        self._shards: dict[str, list[ShardReader]] = {table: [] for table in TABLES}
+        for shard in manifest.shards:
+            path = dataset / shard.path
+            if not path.is_file():
+                raise DatasetError(f"The shard {path} is missing. Restore it from a copy.")
+            self._shards[shard.table].append(ShardReader(path))
+        self._events = {}
+        for side in SIDES:
+            record = manifest.streams.get(stream_of("events", side), StreamRecord())
+            shards = self._shards[stream_of("events", side)]
+            self._events[side] = EventReader(shards, record.width, record.height)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._dataset, self.manifest)
+
+    def frame_rows(self, start: int, stop: int, columns: Sequence[str] | None = None) -> pa.Table:
+        """Return ``frames`` from row ``start`` up to ``stop``, reading only their groups."""
+        parts = []
+        for shard, reader in zip(
+            self.manifest.shards_of("frames"), self._shards["frames"], strict=True
+        ):
+            low, high = max(start, 0), min(stop, shard.rows)
+            if low < high:
+                starts = reader.group_starts
+                first, last = starts.searchsorted([low, high - 1], side="right") - 1
+                if first == last and columns and len(columns) == 1:
+                    rows = _read_column(reader, first, columns[0])
+                else:
+                    rows = reader.read(range(first, last + 1), columns)
+                parts.append(rows.slice(low - starts[first], high - low))
+            start, stop = start - shard.rows, stop - shard.rows
+        return _join("frames", parts, columns)
+
+    def iter_frames(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        return self.iter_table("frames", columns)
+
+    def iter_table(self, table: str, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+        """Yield a table's row groups, in the order of writing."""
+        for reader in self._shards[table]:
+            yield from reader.groups(columns)
+
+    def events(self, side: str, start_ns: int, end_ns: int) -> Events:
+        return self._events_of(side).window(start_ns, end_ns)
+
+    def last_events(self, side: str, end_ns: int, count: int) -> Events:
+        """Return the last ``count`` events before ``end_ns``, or as many as there are."""
+        return self._events_of(side).last(end_ns, count)
+
+    def iter_events(
+        self, side: str, start_ns: int | None = None, end_ns: int | None = None
+    ) -> Iterator[Events]:
+        """Yield events in order of time, a row group or so at once."""
+        return self._events_of(side).in_order(*_closed(start_ns, end_ns))
+
+    def imu(self, sensor: str, start_ns: int | None = None, end_ns: int | None = None) -> Imu:
+        """Return the readings of ``left``, ``right``, ``visensor`` or ``cust_imu``, sorted."""
+        stream = sensor if sensor in STREAMS else f"imu_{sensor}"
+        if stream not in STREAMS or STREAMS[stream].kind != "imu":
+            raise ValueError(f"Unknown IMU {sensor!r}. Give left, right, visensor or cust_imu.")
+        if sensor == "visensor" and stream not in self.manifest.streams:
+            stream = "cust_imu"
+        return _sorted(to_imu(self._series(stream, start_ns, end_ns)))
+
+    def poses(self, source: str) -> Poses:
+        """Return a stream of ``poses/`` as it was received, sorted."""
+        return _sorted(to_poses(self._series(source, None, None)))
+
+    def iter_images(self, stream: str) -> Iterator[Image]:
+        """Yield the raw pictures of one stream, which only ``keep_raw`` stores."""
+        return (
+            image
+            for _, image in self.iter_snapshots("images", [stream])
+            if isinstance(image, Image)
+        )
+
+    def iter_clouds(self) -> Iterator[Cloud]:
+        return (
+            cloud
+            for _, cloud in self.iter_snapshots("lidar", ["lidar"])
+            if isinstance(cloud, Cloud)
+        )
+
+    def iter_snapshots(self, table: str, streams: Sequence[str]) -> Iterator[tuple[str, Timed]]:
+        decode = TABLES[table].decode
+        assert decode
+        for reader in self._shards[table]:
+            for group in range(reader.metadata.num_row_groups):
+                found = reader.locate_streams(group)
+                if wanted := sorted((i, s) for s in streams if s in found for i in found[s][0]):
+                    rows = reader.read([group])
+                    yield from ((stream, decode(rows.slice(at, 1))) for at, stream in wanted)
+
+    def shards(self, table: str) -> Sequence[ShardReader]:
+        return self._shards[table]
+
+    def _events_of(self, side: str) -> EventReader:
+        if side not in SIDES:
+            raise ValueError(f"Unknown side {side!r}. Give left or right.")
+        return self._events[side]
+
+    def _series(self, stream: str, start_ns: int | None, end_ns: int | None) -> pa.Table:
+        table = TABLE_OF[stream].name
+        low_ns, high_ns = _closed(start_ns, end_ns)
+        parts = []
+        for reader in self._shards[table]:
+            for group in reader.groups_within(low_ns, high_ns):
+                rows = reader.read([group])
+                indices = split_by(rows, [TABLES[table].stream_column]).get((stream,))
+                if indices is not None:
+                    t_ns = to_numpy(rows["t_ns"])[indices]
+                    parts.append(take(rows, indices[(t_ns >= low_ns) & (t_ns <= high_ns)]))
+        return _join(table, parts, None)
+
+
+def _closed(start_ns: int | None, end_ns: int | None) -> tuple[int, int]:
+    """Return the first and the last stamp of a half-open range, where None leaves an end open."""
+    return -(2**63) if start_ns is None else start_ns, 2**63 - 1 if end_ns is None else end_ns - 1
+
+
+# Neighbouring frames share a row group, and a frame's parts are read one by one.
+@lru_cache(maxsize=12)
+def _read_column(reader: ShardReader, group: int, name: str) -> pa.Table:
+    return reader.read([group], [name])
+
+
+def _join(table: str, parts: list[pa.Table], columns: Sequence[str] | None) -> pa.Table:
+    if parts:
+        return pa.concat_tables(parts)
+    empty = pa.Table.from_batches([], TABLES[table].schema)
+    return empty if columns is None else empty.select(columns)
+
+
+def _sorted(series: Series) -> Series:
+    return series[np.argsort(series.t_ns, kind="stable")]

@@ -1,0 +1,1 @@
+"""Keeping a dataset whole: locks, staging, recovery and verification."""

@@ -1,0 +1,169 @@
+"""Writes one episode: counts each sample and frame, and passes it to its table."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mvsec_bridge.episodes.format.layout import manifest_path, write_whole
+from mvsec_bridge.episodes.format.manifest import NOT_KEPT, Manifest, State, StreamRecord
+from mvsec_bridge.episodes.format.tables import TABLE_OF, TABLES, TableSpec
+from mvsec_bridge.episodes.write.placeholders import fill_placeholders
+from mvsec_bridge.episodes.write.shard_files import Mode
+from mvsec_bridge.episodes.write.tables import EventTable, FrameEncoder, FrameTable, Place, RowTable
+from mvsec_bridge.model.samples import Array, Events, Image, Snapshot, Timed, size_bytes, size_of
+from mvsec_bridge.runtime.lanes import Lanes, Workplace
+
+_SERIES_ROW_BYTES = 160
+
+ChooseWorkplace = Callable[[TableSpec, Manifest], Workplace]
+"""Called with a table's first row, when the manifest holds the sizes of the pictures so far."""
+
+
+def finish_episode(dataset: Path, manifest: Manifest, state: State) -> None:
+    """Fill in what only the end could tell, and then declare the episode done."""
+    for shard in manifest.shards_of("frames"):
+        # A lost shard must not keep the rest from being recovered. verify names it.
+        if (path := dataset / shard.path).exists():
+            fill_placeholders(path, manifest.num_frames, manifest.gravity)
+    manifest.state = state
+    manifest.save(dataset)
+
+
+class EpisodeWriter:
+    def __init__(
+        self,
+        dataset: Path,
+        manifest: Manifest,
+        mode: Mode,
+        lanes: Lanes,
+        choose_workplace: ChooseWorkplace,
+        encode_frames: FrameEncoder,
+    ) -> None:
+        self.manifest, self._plan = manifest, manifest.plan
+        manifest.depth_is_paired = manifest.plan.depth_ns_by_image_ns is not None
+        self._dataset, self._mode, self._lanes = dataset, mode, lanes
+        self._choose_workplace, self._encode_frames = choose_workplace, encode_frames
+        self._workplaces: dict[str, Workplace] = {}
+        self._tables: dict[str, Any] = {}
+        self._last_partners: dict[str, tuple[int, int]] = {}
+
+    def sample(self, stream: str, sample: Timed, outlier: bool) -> None:
+        record = self.manifest.record(stream)
+        record.received += size_of(sample)
+        if outlier:
+            record.outliers += size_of(sample)
+        else:
+            note_times(record, sample.stamp_ns if isinstance(sample, Snapshot) else sample.t_ns)
+        if isinstance(sample, Events) and sample.width:
+            record.width, record.height = sample.width, sample.height
+        elif isinstance(sample, Image):
+            record.height, record.width = sample.pixels.shape[:2]
+        if not self.manifest.has_table_for(stream):
+            record.drop(NOT_KEPT, 1)
+            return
+        record.written += size_of(sample)
+        name = TABLE_OF[stream].name
+        add, size = self._table(name).add, size_bytes(sample)
+        if isinstance(sample, Events):
+            self._submit(name, partial(add, sample, outlier), size)
+        else:
+            size = size if isinstance(sample, Snapshot) else len(sample) * _SERIES_ROW_BYTES
+            self._submit(name, partial(add, (stream, sample), size), size)
+
+    def frame(self, stamp_ns: int, frame: Any, row_bytes: int, held_bytes: int) -> None:
+        """Take what ``encode_frames`` does, with about its row's size and what it holds now."""
+        record = self.manifest.record("frames")
+        record.received += 1
+        record.written += 1
+        note_times(record, stamp_ns)
+        self._submit("frames", partial(self._table("frames").add, frame, row_bytes), held_bytes)
+
+    def used_in_row(self, stream: str, partner: Snapshot) -> None:
+        """Count a sample that is not kept raw as written, once, however many rows it serves."""
+        record = self.manifest.streams.get(stream)
+        identity = partner.index, partner.stamp_ns
+        if record and NOT_KEPT in record.dropped and self._last_partners.get(stream) != identity:
+            self._last_partners[stream] = identity
+            record.drop(NOT_KEPT, -1)
+            record.written += 1
+
+    def flush(self, final: bool = False) -> None:
+        for name, table in self._tables.items():
+            self._submit(name, partial(table.flush, final))
+        for name, table in self._tables.items():
+            self._submit(name, table.write_encoded)
+
+    def checkpoint(self, gravity: Array | None) -> None:
+        """Save the counts so far, for ``recover``."""
+        self._describe(gravity)
+        self._take_from_tables()
+        path = manifest_path(self._dataset, self.manifest.episode_id)
+        self._lanes.submit("manifest", partial(write_whole, path, self.manifest.to_text()))
+
+    def finish(self, gravity: Array | None, then: Callable[[], None]) -> None:
+        """Close the episode in the background, and call ``then`` there once it is whole."""
+        self._describe(gravity)
+        self.flush(final=True)
+        closing = [self._lanes.submit(name, table.close) for name, table in self._tables.items()]
+        self._lanes.submit("manifest", partial(self._finish, closing, then))
+
+    def abandon(self) -> None:
+        """Close the files after a failure, once the lanes have stopped."""
+        for table in self._tables.values():
+            table.abandon()
+
+    def _submit(self, table: str, task: Callable[[], object], size: int = 0) -> None:
+        if self._workplaces[table].has_lane:
+            self._lanes.submit(table, task, size)
+        else:
+            self._lanes.run_here(task)
+
+    def _finish(self, closing: list[Future[None]], then: Callable[[], None]) -> None:
+        wait(closing)
+        self._lanes.check()
+        self._take_from_tables()
+        finish_episode(self._dataset, self.manifest, "finished")
+        then()
+
+    def _describe(self, gravity: Array | None) -> None:
+        self.manifest.gravity = None if gravity is None else np.asarray(gravity, float).tolist()
+        # Live, the plan gains topics that appear late.
+        self.manifest.plan = self._plan.stored()
+        for stream, record in self.manifest.streams.items():
+            record.topic = self._plan.rig.topics.get(stream, "")
+
+    def _take_from_tables(self) -> None:
+        tables = [self._tables[name] for name in TABLES if name in self._tables]
+        self.manifest.shards = [shard for table in tables for shard in table.shards]
+        for name, table in self._tables.items():
+            if isinstance(table, EventTable):
+                self.manifest.streams[name].late += table.take_late()
+
+    def _table(self, name: str) -> Any:
+        if name not in self._tables:
+            shard_bytes = self._plan.settings.shard_mb * 10**6
+            place = Place(self._dataset, name, self.manifest.episode_id, shard_bytes, self._mode)
+            workplace = self._workplaces[name] = self._choose_workplace(TABLES[name], self.manifest)
+            match TABLES[name].holds:
+                case "frames":
+                    self._tables[name] = FrameTable(place, workplace.executor, self._encode_frames)
+                case "events":
+                    self._tables[name] = EventTable(place, workplace.executor)
+                case _:
+                    self._tables[name] = RowTable(place, workplace.executor)
+        return self._tables[name]
+
+
+def note_times(record: StreamRecord, t_ns: Array | int) -> None:
+    if isinstance(t_ns, np.ndarray):
+        record.activity.add(t_ns, record.last_ns)
+        first_ns, last_ns = int(t_ns.min()), int(t_ns.max())
+    else:
+        first_ns = last_ns = int(t_ns)
+        record.activity.add_one(first_ns, record.last_ns)
+    record.first_ns = first_ns if record.first_ns is None else min(record.first_ns, first_ns)
+    record.last_ns = last_ns if record.last_ns is None else max(record.last_ns, last_ns)

@@ -1,0 +1,1 @@
+"""Depth and poses from lidar sweeps."""

@@ -1,0 +1,1 @@
+"""Typed values: samples, streams, plans, settings, limits and errors."""

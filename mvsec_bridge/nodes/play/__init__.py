@@ -1,0 +1,1 @@
+"""The player, and how nodes keep in step with it."""

@@ -1,0 +1,1 @@
+"""Parquet pages, footers and journals, whatever the table."""

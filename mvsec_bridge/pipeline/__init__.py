@@ -1,0 +1,1 @@
+"""From samples to rows: planning, clocks, matching, rendering and episode cuts."""

@@ -1,0 +1,90 @@
+"""The pipeline's way into a dataset: a sink for each run of the clock, and their controls."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+from mvsec_bridge.episodes.format.manifest import Manifest
+from mvsec_bridge.episodes.write.shard_files import CONVERTING, RECORDING
+from mvsec_bridge.episodes.write.writer import DatasetWriter
+from mvsec_bridge.pipeline.episode_sink import EpisodeSink
+from mvsec_bridge.pipeline.render import Renderer
+from mvsec_bridge.pipeline.schedule import Schedule
+from mvsec_bridge.pipeline.sinks import Gravity
+from mvsec_bridge.runtime.executors import Executor
+
+_FLUSH_S = 0.4
+_CHECKPOINT_S = 1.5
+
+
+class DatasetSink:
+    """``open`` is the pipeline's ``OpenSink``. Call every method from the thread that feeds it.
+
+    ``source`` and ``first_id`` are as ``DatasetWriter`` takes them.
+    """
+
+    def __init__(
+        self,
+        dataset: Path,
+        source: dict[str, Any],
+        live: bool,
+        first_id: int | None = None,
+        helpers: Executor | None = None,
+    ) -> None:
+        self.paused = False
+        self._live = live
+        self._writer = DatasetWriter(dataset, source, RECORDING if live else CONVERTING, first_id)
+        self._schedule = Schedule(helpers)
+        self._sinks: list[EpisodeSink] = []
+        self._flushed_s = self._checkpointed_s = time.monotonic()
+
+    def open(self, renderer: Renderer, gravity: Gravity) -> EpisodeSink:
+        sink = EpisodeSink(self._writer, self._schedule, renderer, gravity, self.paused, self.tick)
+        self._sinks = [*self._open_sinks(), sink]
+        return sink
+
+    def new_episode(self) -> None:
+        for sink in self._open_sinks():
+            sink.cut(self.paused)
+
+    def pause(self) -> None:
+        if not self.paused:
+            self.paused = True
+            self.new_episode()
+
+    def resume(self) -> None:
+        if self.paused:
+            self.paused = False
+            self.new_episode()
+
+    def queue_fill(self) -> float:
+        return self._writer.queue_fill()
+
+    def tick(self) -> None:
+        """Raise the error of any writing thread. Live, keep the journals and manifests fresh."""
+        self._writer.check()
+        now_s = time.monotonic()
+        if self._live and now_s - self._flushed_s >= _FLUSH_S:
+            checkpoint = now_s - self._checkpointed_s >= _CHECKPOINT_S
+            self._flushed_s = now_s
+            self._checkpointed_s = now_s if checkpoint else self._checkpointed_s
+            for sink in self._open_sinks():
+                sink.flush(checkpoint)
+
+    def close(self) -> list[Manifest]:
+        """Finish every episode, and return their manifests."""
+        try:
+            for sink in self._open_sinks():
+                sink.close()
+            return self._writer.close()
+        finally:
+            self.abandon()
+
+    def abandon(self) -> None:
+        """Stop at once and release everything. Unfinished episodes are left to ``recover``."""
+        self._sinks = []
+        self._writer.abandon()
+        self._schedule.close()
+
+    def _open_sinks(self) -> list[EpisodeSink]:
+        return [sink for sink in self._sinks if not sink.closed]

@@ -1,0 +1,140 @@
+"""Samples in, frames out. Files and live topics both come through here."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+
+from mvsec_bridge.model.description import Description
+from mvsec_bridge.model.plan import Plan
+from mvsec_bridge.model.samples import Batch, CameraInfo, Poses, Snapshot, shifted, span_ns
+from mvsec_bridge.model.streams import STREAMS
+from mvsec_bridge.pipeline.clock_run import ClockRun, MakeSynchroniser, Notices
+from mvsec_bridge.pipeline.sinks import OpenSink
+from mvsec_bridge.sync.synchroniser import Synchroniser
+from mvsec_bridge.sync.timeline import Placed, Timeline
+
+log = logging.getLogger(__name__)
+
+
+class Pipeline:
+    """One thread feeds it. Each run of the clock gets its own synchroniser and sinks."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        open_sinks: Sequence[OpenSink],
+        live: bool = False,
+        make_synchroniser: MakeSynchroniser | None = None,
+    ) -> None:
+        self.plan = plan
+        self._open_sinks, self._live = open_sinks, live
+        self._make_synchroniser = make_synchroniser or Synchroniser
+        self._timeline = Timeline(plan.settings.max_lag_ns)
+        self._notices = Notices()
+        self._latched: dict[tuple[str, str], tuple[str, CameraInfo | Poses]] = {}
+        self._runs: dict[int, ClockRun] = {}
+        self._run(0)
+
+    @property
+    def clock_warnings(self) -> dict[str, str]:
+        """By stream, one line for each that is on another clock."""
+        return self._newest.clocks.warnings
+
+    def lag_ns(self) -> dict[str, int]:
+        """By stream, how far its last stamp is behind the anchor's, or else the newest."""
+        last_ns = {stream: last for stream, (_, last) in self._newest.spans_ns.items()}
+        lead_ns = last_ns.get(self.plan.anchor_stream or "", max(last_ns.values(), default=0))
+        return {stream: lead_ns - stamp_ns for stream, stamp_ns in last_ns.items()}
+
+    def add_stream(self, stream: str, description: Description) -> None:
+        """Take in a topic that appeared after the plan was made."""
+        plan, kind = self.plan, STREAMS[stream].kind
+        plan.rig.topics[stream] = description.streams[stream].name
+        plan.streams.add(stream)
+        # Converting the dataset afterwards depends on these.
+        plan.camera_poses = description.camera_poses
+        plan.depth_images_are = description.depth_source
+        has_pose_topic = plan.tf_body_stream or plan.pose_stream in ("pose", "odometry")
+        is_served = {
+            "pose": has_pose_topic,
+            "depth": plan.depth_streams,
+            "lidar": plan.depth_source,
+        }
+        if not is_served.get(kind, True):
+            log.warning(
+                "%s appeared after the rows were planned, so it fills no column. Convert the "
+                "dataset afterwards, or start it before the recorder next time.",
+                plan.rig.topics[stream],
+            )
+
+    def feed(self, batch: Batch) -> None:
+        for stream, sample, arrival_ns in batch.arrivals:
+            if isinstance(sample, CameraInfo) or stream == "tf_static":
+                assert isinstance(sample, CameraInfo | Poses)
+                self._latch(stream, sample)
+            elif isinstance(sample, Snapshot) or len(sample):
+                if offset_ns := self.plan.time_offsets_ns.get(stream):
+                    sample = shifted(sample, offset_ns)
+                self._deliver(self._timeline.place(stream, sample))
+                if arrival_ns is not None and self._timeline.is_current(stream):
+                    self._newest.clocks.add(stream, span_ns(sample)[1], arrival_ns)
+        self._deliver(self._timeline.settle())
+        for loss in batch.losses:
+            self._notices.once((loss.stream or loss.detail, loss.cause), loss.detail)
+            self._newest.lose(loss)
+        for stream, warning in self.clock_warnings.items():
+            self._notices.once((stream, "clock"), warning)
+        oldest = self._timeline.oldest_open_run()
+        for number in sorted(self._runs):
+            if number < oldest:
+                self._runs.pop(number).close()
+            else:
+                self._runs[number].advance()
+
+    def flush(self) -> None:
+        """Stop waiting, because the rig has fallen silent."""
+        self._deliver(self._timeline.settle(final=True))
+        for run in self._runs.values():
+            run.flush()
+
+    def close(self) -> None:
+        with ExitStack() as stack:
+            try:
+                self._deliver(self._timeline.settle(final=True))
+            finally:
+                for age, number in enumerate(sorted(self._runs, reverse=True)):
+                    stack.callback(self._runs.pop(number).close, is_last=age == 0)
+
+    @property
+    def _newest(self) -> ClockRun:
+        return self._runs[max(self._runs)]
+
+    def _run(self, number: int) -> ClockRun:
+        if number not in self._runs:
+            if number:
+                log.info("The clock jumped, so a new episode begins.")
+            self._runs[number] = run = ClockRun(
+                self.plan, self._open_sinks, self._make_synchroniser, self._notices, self._live
+            )
+            run.counts_from_zero = number > 0
+            for stream, sample in self._latched.values():
+                run.latch(stream, sample)
+        return self._runs[number]
+
+    def _deliver(self, placed: Iterable[Placed]) -> None:
+        for number, stream, sample, outlier in placed:
+            self._run(number).add(stream, sample, outlier)
+
+    def _latch(self, stream: str, sample: CameraInfo | Poses) -> None:
+        """Pass on what holds for the whole recording only when it changes."""
+        key = (stream, sample.child_frame_id if isinstance(sample, Poses) else "")
+        if key not in self._latched or _content(self._latched[key][1]) != _content(sample):
+            self._latched[key] = (stream, sample)
+            self._newest.latch(stream, sample)
+
+
+def _content(sample: CameraInfo | Poses) -> tuple[object, ...]:
+    if isinstance(sample, Poses):
+        return sample.frame_id, sample.values[-1:].tobytes()
+    matrices = (matrix.tobytes() for matrix in (sample.D, sample.K, sample.R, sample.P))
+    return sample.width, sample.height, sample.distortion_model, *matrices

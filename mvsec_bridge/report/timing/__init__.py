@@ -1,0 +1,1 @@
+"""Time offsets between streams, measured from the motion that they saw."""

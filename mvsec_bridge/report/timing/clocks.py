@@ -1,0 +1,203 @@
+"""Compares every stream that shows motion with another, and says whose clock is off."""
+
+from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mvsec_bridge.episodes.format.manifest import Manifest
+from mvsec_bridge.model.samples import Array, Events
+from mvsec_bridge.model.settings import ns_to_seconds
+from mvsec_bridge.model.streams import CAMERAS, STREAMS
+from mvsec_bridge.report.excerpt import Excerpt
+from mvsec_bridge.report.timing.comparison import (
+    ALONE,
+    MEASURED,
+    SHORT,
+    STILL,
+    UNCALIBRATED,
+    UNCLEAR,
+    Comparison,
+)
+from mvsec_bridge.report.timing.depth_timing import compare_depth
+from mvsec_bridge.report.timing.event_timing import compare_events
+from mvsec_bridge.report.timing.rotation_timing import (
+    CLEAR_VARIATION_RAD_S,
+    compare_rotation,
+    variation,
+)
+from mvsec_bridge.report.timing.rotations import Rates, Turning, image_rates
+
+TOLERANCE_MS = 2.5
+_SIGMAS = 3
+_LEAST_SIGMA_MS = 0.1
+_MOST_SIGMA_MS = 2.0
+_VAGUEST_MS = 20.0
+
+
+@dataclass(frozen=True)
+class Clock:
+    """``offset_ms`` is how late a stream is stamped, by the clock that most of its chain share.
+
+    Streams are in one chain if comparisons link them. ``chain`` names the one at its root, which
+    alone may have no ``comparison``.
+    """
+
+    stream: str
+    status: str
+    offset_ms: float
+    sigma_ms: float
+    is_off: bool
+    chain: str
+    comparison: Comparison | None
+
+
+@dataclass(frozen=True)
+class Curve:
+    """How fast a stream saw the rig turn, by its own stamps."""
+
+    stream: str
+    t_s: Array
+    speed_deg_s: Array
+
+
+@dataclass(frozen=True)
+class Motion:
+    """``time_offsets`` is the whole setting that corrects every clock, or empty if none is off."""
+
+    clocks: list[Clock]
+    time_offsets: str
+    rotation: list[Curve]
+
+
+def measure_motion(
+    excerpt: Excerpt, turnings: Mapping[str, Turning], events: Mapping[str, Events]
+) -> Motion:
+    episode, plan = excerpt.episode, excerpt.episode.manifest.plan
+    rates = {stream: turning.rates() for stream, turning in turnings.items()}
+    cameras = [camera for camera in CAMERAS if excerpt.shots(camera)]
+    calibrated = [camera for camera in cameras if episode.views[camera].camera]
+    with ThreadPoolExecutor(2) as pool:
+        tracked = pool.map(lambda camera: image_rates(excerpt, camera), calibrated)
+        rates |= {f"image_{c}": found for c, found in zip(calibrated, tracked, strict=True)}
+
+    comparisons = _compare_rotations(rates, turnings)
+    comparisons += [
+        Comparison(f"image_{camera}", "", UNCALIBRATED)
+        for camera in cameras
+        if camera not in calibrated
+    ]
+    for side, sample in events.items():
+        alone = Comparison(f"events_{side}", "", ALONE)
+        comparisons.append(compare_events(excerpt, side, sample) if side in cameras else alone)
+    if stream := plan.depth_streams.get("left"):
+        track, camera = episode.track(), episode.views["left"].camera
+        unknown = Comparison(stream, "", ALONE if camera else UNCALIBRATED)
+        comparisons.append(compare_depth(excerpt, track) if track and camera else unknown)
+    elif plan.depth_source == "lidar" and plan.pose_stream != "lidar_odometry":
+        comparisons.append(Comparison("lidar", "", ALONE))
+    moves = any(variation(r.values) > CLEAR_VARIATION_RAD_S for r in rates.values() if len(r))
+    clocks = common_clock([_judged(comparison, moves) for comparison in comparisons])
+    curves = [
+        Curve(stream, (r.start_s + r.end_s) / 2, np.degrees(np.linalg.norm(r.values, axis=1)))
+        for stream, r in rates.items()
+        if len(r)
+    ]
+    return Motion(clocks, _setting(clocks, episode.manifest), curves)
+
+
+def _compare_rotations(
+    rates: Mapping[str, Rates], turnings: Mapping[str, Turning]
+) -> list[Comparison]:
+    """Compare with the first reference that most streams fit, so a faulty gyro blames no other."""
+    if not turnings or len(rates) < 2:
+        return [Comparison(stream, "", ALONE) for stream in rates]
+    trials = []
+    for against in sorted(turnings, key=lambda stream: not turnings[stream].calibrated):
+        others = (stream for stream in rates if stream != against)
+        trial = [compare_rotation(s, rates[s], against, turnings[against]) for s in others]
+        fitting = sum(comparison.status == MEASURED for comparison in trial)
+        trials.append((fitting, trial))
+        if 2 * fitting > len(trial):
+            break
+    return max(trials, key=lambda trial: trial[0])[1]
+
+
+def common_clock(comparisons: list[Comparison]) -> list[Clock]:
+    """Chain the comparisons, and count each offset from the clock of its chain."""
+    links = {c.stream: c for c in comparisons}
+    named = {name for c in comparisons for name in (c.stream, c.against)}
+    chains: dict[str, dict[str, tuple[float, float]]] = {}
+    for stream in (stream for stream in STREAMS if stream in named):
+        root, lead_ms, sigma_ms = stream, 0.0, _LEAST_SIGMA_MS
+        while (link := links.get(root)) and link.status == MEASURED:
+            root, lead_ms = link.against, lead_ms + link.lead_ms
+            sigma_ms = float(np.hypot(sigma_ms, link.sigma_ms))
+        chains.setdefault(root, {})[stream] = lead_ms, sigma_ms
+    clocks = {}
+    for root, chain in chains.items():
+        failed = links.get(root)
+        if failed is None and len(chain) == 1:
+            failed = next(link for link in links.values() if link.against == root)
+        if failed and failed.status in (ALONE, UNCALIBRATED) and len(chain) > 1:
+            failed = None
+        centre_ms, centre_sigma_ms = chain[root] if failed else _centre_ms(chain.values())
+        for stream, (lead_ms, sigma_ms) in chain.items():
+            offset_ms, sigma_ms = lead_ms - centre_ms, max(sigma_ms, centre_sigma_ms)
+            is_off = _differs(offset_ms, sigma_ms)
+            status = MEASURED if is_off or abs(offset_ms) <= TOLERANCE_MS else SHORT
+            status = failed.status if failed and stream == root else status
+            if status != MEASURED:
+                offset_ms = sigma_ms = np.nan
+            clocks[stream] = Clock(
+                stream, status, offset_ms, sigma_ms, is_off, root, links.get(stream)
+            )
+    return [clocks[stream] for stream in STREAMS if stream in clocks]
+
+
+def _differs(offset_ms: float, sigma_ms: float) -> bool:
+    return bool(abs(offset_ms) > max(TOLERANCE_MS, _SIGMAS * sigma_ms))
+
+
+def _judged(found: Comparison, moves: bool) -> Comparison:
+    """Set aside a vague result that is not far from zero. Blame stillness only on a still rig."""
+    if found.sigma_ms > max(_MOST_SIGMA_MS, min(abs(found.lead_ms) / _SIGMAS, _VAGUEST_MS)):
+        return replace(found, status=SHORT if moves else STILL)
+    return replace(found, status=UNCLEAR) if moves and found.status == STILL else found
+
+
+def _centre_ms(leads_ms: Collection[tuple[float, float]]) -> tuple[float, float]:
+    """Return the lead of the largest group that agrees, and its error. The first wins a tie."""
+    groups = (
+        [(b, sigma_b) for b, sigma_b in leads_ms if not _differs(a - b, max(sigma_a, sigma_b))]
+        for a, sigma_a in leads_ms
+    )
+    leads, sigmas = np.array(max(groups, key=len)).T
+    return float(np.average(leads, weights=sigmas**-2)), float(sigmas.min())
+
+
+def _setting(clocks: list[Clock], manifest: Manifest) -> str:
+    """A given offset replaces the calibration's, so each is the total. Earlier ones stay."""
+    plan = manifest.plan
+    mended_ns = {
+        stream: plan.time_offsets_ns.get(stream, 0) - round(clock.offset_ms * 10) * 100_000
+        for clock in clocks
+        if clock.is_off
+        for stream in _stamped_as(clock.stream, manifest)
+    }
+    offsets_ns = plan.user_time_offsets_ns | mended_ns if mended_ns else {}
+    return ",".join(f"{stream}={ns_to_seconds(ns)}" for stream, ns in offsets_ns.items())
+
+
+def _stamped_as(stream: str, manifest: Manifest) -> list[str]:
+    """Return the input streams whose stamps a measured stream has."""
+    records = manifest.streams
+    if stream == "lidar_odometry":
+        return ["lidar"]
+    if stream == "tf_pose":
+        return [next((name for name in ("pose", "odometry") if name in records), "tf")]
+    if STREAMS[stream].kind != "depth":
+        return [stream]
+    depths = (name for name in records if name in STREAMS and STREAMS[name].kind == "depth")
+    return [name for name in depths if records[name].first_ns == records[stream].first_ns]

@@ -1,0 +1,1 @@
+"""Where work runs: executors, queues and the settings of a process."""

@@ -1,0 +1,25 @@
+"""What the command line and the nodes' executables do around their work."""
+
+import logging
+import sys
+from collections.abc import Callable, Sequence
+
+from mvsec_bridge.model.errors import BridgeError
+from mvsec_bridge.runtime.process_tuning import tune_process
+
+
+def run_executable(run: Callable[[Sequence[str]], object]) -> None:
+    """Call ``run`` with the arguments. An expected failure becomes one line and exit status 1."""
+    tune_process()
+    log = logging.getLogger("mvsec_bridge")
+    log.addHandler(logging.StreamHandler())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        run(sys.argv[1:])
+    except BridgeError as error:
+        sys.exit("error: " + " ".join(str(error).splitlines()))
+    except OSError as error:
+        sys.exit(f"error: {error}. Check the path, its permissions and the free space.")
+    except MemoryError:
+        sys.exit("error: Out of memory. Allow each job 1 GB, and run the command again.")

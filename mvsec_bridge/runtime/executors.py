@@ -1,0 +1,44 @@
+"""Where a call runs: at once, on a thread or, with ``helpers.Helpers``, in another process."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Protocol
+
+
+class Pending(Protocol):
+    def done(self) -> bool: ...
+
+    def result(self) -> Any: ...
+
+
+class Executor(Protocol):
+    backlog: int
+    """How many unclaimed results keep it busy."""
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any) -> Pending: ...
+
+    def close(self) -> None: ...
+
+
+class Inline:
+    backlog = 0
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any) -> Pending:
+        done: Future[Any] = Future()
+        done.set_result(function(*arguments))
+        return done
+
+    def close(self) -> None:
+        pass
+
+
+class Threads(ThreadPoolExecutor):
+    """Suits long library calls, which let go of the GIL."""
+
+    def __init__(self) -> None:
+        self.backlog = min(4, os.cpu_count() or 1)
+        super().__init__(self.backlog, "encode")
+
+    def close(self) -> None:
+        self.shutdown(cancel_futures=True)

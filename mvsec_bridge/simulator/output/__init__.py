@@ -1,0 +1,1 @@
+"""A simulated recording in each file format."""

@@ -1,0 +1,153 @@
+"""An index of 'seconds file' lines, and the pictures or sweeps that it lists."""
+
+import io
+import math
+from bisect import bisect_left
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from functools import partial
+from tokenize import TokenError
+from typing import NamedTuple
+
+import numpy as np
+
+from mvsec_bridge.model.description import TopicInfo
+from mvsec_bridge.model.errors import InputError
+from mvsec_bridge.model.limits import MAX_BAD_LINES, MAX_INDEX_BYTES, MAX_MESSAGE_BYTES
+from mvsec_bridge.model.samples import Array, Cloud, Image, Loss, Snapshot, Timed
+from mvsec_bridge.model.settings import seconds_to_ns
+from mvsec_bridge.model.streams import STREAMS
+from mvsec_bridge.sources.folders.files import Folder, Member, OutsideError
+from mvsec_bridge.sources.folders.layouts import LIST_COLUMNS
+from mvsec_bridge.sources.folders.png import without_compression
+from mvsec_bridge.sources.interleave import Window, run_ahead
+from mvsec_bridge.text.tables import bad_line, data_lines, split_fields
+from mvsec_bridge.wire.faults import DamagedPictureError, EncodingError, WireError
+from mvsec_bridge.wire.images import as_kind, depth_in_metres
+from mvsec_bridge.wire.pictures import check_image_size, decode_picture
+
+
+class _Entry(NamedTuple):
+    stamp_ns: int
+    name: str
+    member: Member | None
+
+
+class ListedFiles:
+    """A file's index is its place in time among those listed, the missing ones included."""
+
+    def __init__(
+        self, stream: str, name: str, index: Member, folder: Folder, units_per_m: int | None
+    ) -> None:
+        self.stream, self.member = stream, index
+        self._kind, self._units_per_m = STREAMS[stream].kind, units_per_m
+        self._entries: list[_Entry] = []
+        self._bad_lines: list[str] = []
+        self._read_index(folder)
+        self._entries.sort(key=lambda entry: entry.stamp_ns)
+        self.stamps_ns = [entry.stamp_ns for entry in self._entries]
+        self.present = [entry.member for entry in self._entries if entry.member]
+        self.info = TopicInfo(
+            name, LIST_COLUMNS, len(self._entries), *self.stamps_ns[:1], *self.stamps_ns[-1:]
+        )
+
+    def read(self, window: Window, pool: Executor) -> Iterator[Timed | Loss]:
+        rows = window.rows(len(self._entries), partial(bisect_left, self.stamps_ns))
+        if self._bad_lines:
+            yield Loss(self.stream, "bad_line", len(self._bad_lines), self._bad_lines[0])
+        if missing := [self._entries[row].name for row in rows if not self._entries[row].member]:
+            names = ", ".join(repr(name[:200]) for name in missing[:3])
+            more = f" and {len(missing) - 3} more" if len(missing) > 3 else ""
+            detail = (
+                f"{self.member.label} lists files that are missing: {names}{more}. "
+                "Restore them, or remove their lines."
+            )
+            yield Loss(self.stream, "missing_file", len(missing), detail)
+        yield from run_ahead(pool, self._jobs(rows))
+
+    def size(self) -> tuple[int, int] | None:
+        """Return the width and height of the first picture that can be read."""
+        for job in self._jobs(range(len(self._entries))):
+            if isinstance(image := job(), Image):
+                return image.pixels.shape[1], image.pixels.shape[0]
+        return None
+
+    def _jobs(self, rows: range) -> Iterator["partial[Snapshot | Loss]"]:
+        for row in rows:
+            stamp_ns, _, member = self._entries[row]
+            if member:
+                yield partial(self._load, member, stamp_ns, row)
+
+    def _read_index(self, folder: Folder) -> None:
+        content = io.BytesIO(self.member.whole(MAX_INDEX_BYTES))
+        lines = io.TextIOWrapper(content, "utf-8-sig", "replace")
+        for number, line in data_lines(lines):
+            try:
+                seconds, name = split_fields(line, max_splits=1)
+                self._entries.append(_Entry(seconds_to_ns(seconds), name, folder.find(name)))
+            except ValueError:
+                self._bad_lines.append(bad_line(self.member.label, number, line, LIST_COLUMNS))
+                if len(self._bad_lines) > MAX_BAD_LINES:
+                    break
+            except OutsideError as error:
+                raise InputError(f"{self.member.label}, line {number}: {error}") from None
+        if len(self._bad_lines) > min(len(self._entries), MAX_BAD_LINES):
+            raise InputError(f"{self._bad_lines[0]} Many lines of the file are like it.")
+        if not self._entries and b"\0" in content.getvalue():
+            raise InputError(f"{self.member.label} is not text. Save it as UTF-8.")
+
+    def _load(self, member: Member, stamp_ns: int, index: int) -> Snapshot | Loss:
+        try:
+            data = member.whole(MAX_MESSAGE_BYTES)
+            if self._kind == "lidar":
+                return Cloud(stamp_ns, _points(data), index=index)
+            return Image(stamp_ns, self._pixels(data), index=index)
+        except WireError as error:
+            return Loss(self.stream, error.cause, 1, f"{member.label}: {error}")
+        except InputError as error:
+            return Loss(self.stream, "oversized", 1, str(error))
+        except OSError as error:
+            detail = f"Cannot read {member.label}: {error.strerror}. Check its permissions."
+            return Loss(self.stream, "unreadable_file", 1, detail)
+
+    def _pixels(self, data: bytes) -> Array:
+        if self._kind != "depth":
+            pixels = decode_picture(without_compression(data))
+            return as_kind(pixels, self._kind, f"{pixels.dtype} {pixels.shape}")
+        if self._units_per_m is None:
+            depth_m = _array(data)
+            if depth_m.ndim != 2 or depth_m.dtype.kind != "f" or not depth_m.size:
+                raise EncodingError(
+                    f"depth is {depth_m.dtype} {depth_m.shape}. Save it as H×W floats, in metres."
+                )
+            check_image_size(depth_m.shape[1], depth_m.shape[0])
+            return as_kind(depth_m.copy(), "depth", "")
+        counts = decode_picture(without_compression(data))
+        if counts.ndim != 2 or counts.dtype != np.uint16:
+            raise EncodingError(
+                f"depth is {counts.dtype} {counts.shape}. "
+                f"Save it as a 16-bit grey PNG with {self._units_per_m} to the metre."
+            )
+        return depth_in_metres(counts, self._units_per_m)
+
+
+def _points(data: bytes) -> Array:
+    points = _array(data)
+    if not points.dtype.names:
+        raise EncodingError("the sweep has no named fields. Save a structured array with x, y, z.")
+    return points.ravel()
+
+
+def _array(data: bytes) -> Array:
+    """View an ``.npy`` file. ``np.load`` would first allocate whatever its header claims."""
+    file = io.BytesIO(data)
+    try:
+        np.lib.format.read_magic(file)
+        shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
+    except (ValueError, TypeError, SyntaxError, TokenError):
+        raise EncodingError("this is not an .npy file. Write it with numpy.save.") from None
+    try:
+        array = np.frombuffer(data, dtype, math.prod(shape), file.tell())
+        return array.reshape(shape, order="F" if fortran_order else "C")
+    except (ValueError, OverflowError):
+        raise DamagedPictureError(f"the file does not hold its {dtype} {shape} array") from None

@@ -1,0 +1,206 @@
+"""One HDF5 dataset and its times, as a stream."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor
+from functools import partial
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from mvsec_bridge.model.description import TopicInfo
+from mvsec_bridge.model.errors import InputError
+from mvsec_bridge.model.limits import MAX_IMAGE_PIXELS, MAX_MESSAGE_BYTES, MAX_SECONDS
+from mvsec_bridge.model.samples import Array, Cloud, Image, Loss, Series, Timed
+from mvsec_bridge.model.streams import STREAMS
+from mvsec_bridge.sources.interleave import Window, run_ahead
+from mvsec_bridge.sources.series import make_series
+from mvsec_bridge.sync.poses import from_matrices
+from mvsec_bridge.wire.images import as_kind
+
+_EVENT_ROWS = 2**17
+_SERIES_ROWS = 2**13
+_MOST_COMPRESSION = 2000
+_POINT = np.dtype([(name, np.float32) for name in ("x", "y", "z", "intensity")])
+# For each kind: the shapes of a row, where 0 is any length; its kinds of number; and both in words.
+_FORMS: dict[str, tuple[list[tuple[int, ...]], str, str]] = {
+    "events": ([(4,)], "f", "N×4 float64: x, y, seconds, polarity"),
+    "imu": ([(6,)], "f", "N×6 floats"),
+    "pose": ([(4, 4)], "f", "N×4×4 floats"),
+    "lidar": ([(0, 4)], "f", "N×points×4 floats"),
+    "image": ([(0, 0), (0, 0, 3)], "u", "N×H×W uint8 or uint16"),
+    "seg": ([(0, 0)], "u", "N×H×W uint8 or uint16"),
+    "depth": ([(0, 0)], "f", "N×H×W floats in metres"),
+}
+# h5py turns the library's many errors into these.
+_DAMAGE = (OSError, RuntimeError, KeyError, ValueError, TypeError)
+
+
+def list_datasets(paths: Sequence[Path]) -> dict[str, h5py.Dataset]:
+    """Return the arrays of some files by name. Links to other files are not followed."""
+    datasets: dict[str, h5py.Dataset] = {}
+
+    def add(name: str, item: h5py.HLObject) -> None:
+        if isinstance(item, h5py.Dataset) and item.shape and isinstance(name, str):
+            if item.name in datasets:
+                raise InputError(
+                    f"{datasets[item.name].file.filename} and {item.file.filename} both hold "
+                    f"{item.name}. Convert each by itself."
+                )
+            datasets[item.name] = item
+
+    for path in paths:
+        try:
+            # Slices are whole chunks, so a cache would only add a copy.
+            h5py.File(path, "r", rdcc_nbytes=0).visititems(add)
+        except _DAMAGE as error:
+            raise InputError(f"Cannot read {path} as HDF5: {error}. Download it again.") from error
+    return datasets
+
+
+def type_of(dataset: h5py.Dataset) -> str:
+    return " ".join([str(dataset.dtype), "×".join(map(str, dataset.shape[1:]))]).strip()
+
+
+def _microseconds_in_ns(seconds: Array) -> tuple[Array, Array | None]:
+    """Also return which times are sound, unless all are.
+
+    A float64 holds a Unix time to 0.24 µs, so rounding recovers the sensor's own microsecond.
+    """
+    with np.errstate(invalid="ignore", over="ignore"):
+        micros = np.multiply(seconds, 1e6, dtype=np.float64)
+        t_ns = np.rint(micros, out=micros).astype(np.int64)
+    t_ns *= 1000
+    if max(micros.max(), -micros.min()) < MAX_SECONDS * 1e6:
+        return t_ns, None
+    return t_ns, abs(micros) < MAX_SECONDS * 1e6
+
+
+class Table:
+    def __init__(self, stream: str, rows: h5py.Dataset, stamps: h5py.Dataset | None) -> None:
+        self._stream, self._kind = stream, STREAMS[stream].kind
+        self._rows = rows
+        self._times = rows if self._kind == "events" or stamps is None else stamps
+        self._label = f"{rows.file.filename}:{rows.name}"
+        self._count = len(rows)
+        if self._count:
+            self._check_form()
+            self._check_storage(rows)
+            self._check_storage(self._times)
+        ends = [self._time_at(row) for row in (0, self._count - 1)] if self._count else []
+        self.info = TopicInfo(rows.name, type_of(rows), self._count, *ends)
+
+    def read(self, window: Window, pool: Executor) -> Iterator[Timed | Loss]:
+        every = range(self._count)
+        rows = window.rows(self._count, lambda t_ns: bisect_left(every, t_ns, key=self._sorts_at))
+        step = {"events": _EVENT_ROWS, "imu": _SERIES_ROWS, "pose": _SERIES_ROWS}.get(self._kind, 1)
+        # A chunk that two slices shared would be unpacked twice.
+        chunk_rows = self._rows.chunks[0] if self._rows.chunks else 1
+        step = math.ceil(step / chunk_rows) * chunk_rows
+        jobs = (
+            partial(self._load, max(start, rows.start), min(start + step, rows.stop))
+            for start in range(rows.start // step * step, rows.stop if rows else 0, step)
+        )
+        for items in run_ahead(pool, jobs):
+            yield from items
+
+    def _check_form(self) -> None:
+        rows, times = self._rows, self._times
+        shapes, number, wanted = _FORMS.get(self._kind, ([], "", f"no {self._kind} stream"))
+        fits = any(
+            len(shape) == rows.ndim - 1
+            and all(
+                0 < have == (want or have) for want, have in zip(shape, rows.shape[1:], strict=True)
+            )
+            for shape in shapes
+        )
+        size_fits = (
+            rows.dtype.itemsize == 8
+            if self._kind == "events"
+            else number == "f" or rows.dtype.itemsize <= 2
+        )
+        if not (fits and rows.dtype.kind == number and size_fits):
+            raise InputError(f"{self._label} has rows of {type_of(rows)}. Give {wanted}.")
+        if self._kind != "events" and (times.shape != (self._count,) or times.dtype.kind != "f"):
+            raise InputError(
+                f"{self._label} has no times. Give {rows.name}_ts as {self._count} float seconds."
+            )
+        if math.prod(rows.shape[1:3]) > MAX_IMAGE_PIXELS:
+            raise InputError(
+                f"{self._label} has rows of {type_of(rows)}, over the limit of "
+                f"{MAX_IMAGE_PIXELS} pixels. Use a lower resolution."
+            )
+
+    def _check_storage(self, dataset: h5py.Dataset) -> None:
+        chunk = dataset.chunks or (1,)
+        row_size = math.prod(map(max, dataset.shape[1:], chunk[1:] or dataset.shape[1:]))
+        if dataset.is_virtual or dataset.external:
+            problem = "lies in other files"
+        elif chunk[0] * row_size * dataset.dtype.itemsize > MAX_MESSAGE_BYTES:
+            problem = f"has chunks of {chunk}, over the limit of {MAX_MESSAGE_BYTES} bytes a slice"
+        elif (
+            dataset is self._times
+            and dataset.nbytes > dataset.file.id.get_filesize() * _MOST_COMPRESSION
+        ):
+            problem = f"claims {len(dataset)} rows, more than the file can hold"
+        else:
+            return
+        raise InputError(
+            f"{dataset.file.filename}:{dataset.name} {problem}. Write it again, or use h5repack."
+        )
+
+    def _time_at(self, row: int) -> int | None:
+        try:
+            seconds = self._times[row : row + 1]
+        except _DAMAGE:
+            return None
+        t_ns, sound = _microseconds_in_ns(seconds[:, 2] if self._kind == "events" else seconds)
+        return int(t_ns[0]) if sound is None else None
+
+    def _sorts_at(self, row: int) -> int:
+        """A row without a time counts as the earliest, so that nothing is cut off early."""
+        t_ns = self._time_at(row)
+        return -(2**63) if t_ns is None else t_ns
+
+    def _load(self, start: int, stop: int) -> list[Timed | Loss]:
+        try:
+            rows = self._rows[start:stop]
+            seconds = rows[:, 2] if self._kind == "events" else self._times[start:stop]
+        except _DAMAGE as error:
+            detail = f"{self._label}, rows {start} to {stop - 1}: {error}. Download the file again."
+            return [Loss(self._stream, "malformed", stop - start, detail)]
+        t_ns, sound = _microseconds_in_ns(seconds)
+        items: list[Timed | Loss]
+        if self._kind in ("events", "imu", "pose"):
+            series, valid = self._series(t_ns, rows)
+            sound = valid if sound is None else sound if valid is None else sound & valid
+            items = [series if sound is None else series[sound]]
+        else:
+            kept = range(len(rows)) if sound is None else np.flatnonzero(sound).tolist()
+            items = [self._snapshot(int(t_ns[row]), rows[row], start + row) for row in kept]
+        if sound is not None:
+            detail = (
+                f"{self._label}, row {start + sound.argmin()}: its time or values are not those "
+                f"of {_FORMS[self._kind][2]}. Correct that row."
+            )
+            items.append(Loss(self._stream, "malformed", int((~sound).sum()), detail))
+        return items
+
+    def _series(self, t_ns: Array, rows: Array) -> tuple[Series, Array | None]:
+        if self._kind == "events":
+            return make_series(self._stream, t_ns, [rows[:, column] for column in (0, 1, 3)])
+        values = rows.astype(np.float64)
+        return make_series(
+            self._stream, t_ns, list((from_matrices(values) if self._kind == "pose" else values).T)
+        )
+
+    def _snapshot(self, stamp_ns: int, row: Array, index: int) -> Timed:
+        if self._kind == "lidar":
+            # Scans are padded to the longest with NaN.
+            measured = np.flatnonzero(~np.isnan(row[:, 0]))
+            points = row[: measured[-1] + 1 if len(measured) else 0].astype(np.float32)
+            return Cloud(stamp_ns, points.view(_POINT).ravel(), index=index)
+        native = row.astype(row.dtype.newbyteorder("="), copy=False)
+        return Image(stamp_ns, as_kind(native, self._kind, ""), index=index)

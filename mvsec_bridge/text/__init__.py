@@ -1,0 +1,1 @@
+"""Small files that people type or save: YAML and tables."""

@@ -1,0 +1,1 @@
+"""Event messages: arrays of events, and the packed encodings of EventPacket."""
