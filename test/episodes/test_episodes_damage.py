@@ -113,7 +113,7 @@ def assert_refused(dataset, words):
 
 
 def test_a_newer_format_is_named_and_left_alone(dataset):
-    (dataset / "episodes/000000.json").write_text('{"format_version": 2}')
+    (dataset / "episodes/000000.json").write_text('{"format_version": 3}')
     assert_refused(dataset, "format version 3, and this mvsec_bridge reads up to 2. Upgrade")
 
 
