@@ -71,6 +71,10 @@ class TfTree:
         if link.parent == parent and not link.static:  # A frame keeps its first parent.
             link.add(poses)
 
+    def frames_from(self, frame: str) -> list[str]:
+        """Return a frame and those above it."""
+        return [frame.lstrip("/"), *(link.parent for link in self._chain(frame))]
+
     def take_poses(self, optical_frame: str, final: bool = False) -> Poses | None:
         """Return the poses that are new since the last call. ``final`` waits for no more.
 

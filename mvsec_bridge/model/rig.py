@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from mvsec_bridge.model.calibration import Calibration, Camera
-from mvsec_bridge.model.streams import STREAMS, Kind, Stream
+from mvsec_bridge.model.streams import SECOND_PAIR, SIDES, STREAMS, Kind, Stream, stream_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,6 +14,11 @@ class Rig:
 
     def camera(self, role: str) -> Camera | None:
         return self.calibration.cameras.get(role) if self.calibration else None
+
+    def image_stream(self, side: str) -> str | None:
+        """Return a side's pictures: the main camera's own, or else the second pair's."""
+        streams = (stream_of("image", role) for role in (side, SECOND_PAIR[SIDES.index(side)]))
+        return next((stream for stream in streams if stream in self.topics), None)
 
     def streams(self, *kinds: Kind, sensor: str | None = None) -> list[Stream]:
         """Return the streams that exist, of any of these kinds, in the order of ``STREAMS``."""

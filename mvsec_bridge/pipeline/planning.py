@@ -1,26 +1,24 @@
 """Decides, from what a recording holds and what the user asked, how its rows are made."""
 
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from mvsec_bridge.calibration.files import (
-    find_calibration,
-    from_camera_infos,
-    load_calibration,
-)
-from mvsec_bridge.geometry.lidar import odometry
 from mvsec_bridge.geometry.view import View, make_views
 from mvsec_bridge.model.calibration import Calibration
 from mvsec_bridge.model.description import Description
-from mvsec_bridge.model.errors import CalibrationError, InputError, MissingExtraError, SettingsError
-from mvsec_bridge.model.plan import Plan, PoseStream
+from mvsec_bridge.model.errors import InputError
+from mvsec_bridge.model.plan import Plan
 from mvsec_bridge.model.rig import Rig
 from mvsec_bridge.model.samples import CameraInfo
 from mvsec_bridge.model.settings import Settings
 from mvsec_bridge.model.streams import SIDES, STREAMS, stream_of
+from mvsec_bridge.pipeline.choices.calibration import choose_calibration, fit_calibration
+from mvsec_bridge.pipeline.choices.poses import POSE_TOPICS, choose_poses
+from mvsec_bridge.pipeline.choices.survey import Read, Survey
 
 log = logging.getLogger(__name__)
 
@@ -29,28 +27,16 @@ _IMUS_BY_CAMERA = {
     "right": ("imu_right",),
     "vi_left": ("imu_visensor", "cust_imu"),
 }
-_POSE_TOPICS: tuple[PoseStream, ...] = ("pose", "odometry")
+# Each sensor's streams, and a pattern for its message types, also those that we cannot read.
 _SENSORS = {
-    "left events": ("events_left",),
-    "right events": ("events_right",),
-    "left images": ("image_left",),
-    "right images": ("image_right",),
-    "VI-Sensor": ("image_vi_left", "image_vi_right", "imu_visensor"),
-    "IMU": ("imu_left", "imu_right", "imu_visensor"),
-    "lidar": ("lidar",),
+    "left events": (("events_left",), "Event(Array|Packet)"),
+    "right events": (("events_right",), "Event(Array|Packet)"),
+    "left images": (("image_left", "image_vi_left"), "Image"),
+    "right images": (("image_right", "image_vi_right"), "Image"),
+    "VI-Sensor": (("image_vi_left", "image_vi_right", "imu_visensor", "cust_imu"), "Image"),
+    "IMU": (("imu_left", "imu_right", "imu_visensor", "cust_imu"), "(?i)(?<!s)imu"),
+    "lidar": (("lidar",), "(?i)PointCloud|LaserScan|lidar|velodyne|ouster|livox"),
 }
-
-
-def choose_calibration(
-    description: Description, settings: Settings, inputs: Sequence[Path]
-) -> Calibration | None:
-    """Return the calibration that files give. CameraInfo topics are the last resort."""
-    if settings.calibration:
-        return load_calibration(settings.calibration)
-    if description.calibration is not None:
-        return description.calibration
-    beside = find_calibration(inputs) if inputs else None
-    return load_calibration([beside]) if beside else None
 
 
 def make_plan(
@@ -60,13 +46,14 @@ def make_plan(
     inputs: Sequence[Path] = (),
     live: bool = False,
     calibration: Calibration | None = None,
+    read: Read | None = None,
 ) -> Plan:
     """A live recording goes on where a conversion would stop, and logs its notes at once.
 
     ``calibration`` is the result of ``choose_calibration``, if the caller already has it.
     """
     calibration = calibration or choose_calibration(description, settings, inputs)
-    plan = _Planner(description, settings, live).plan(calibration, camera_infos, inputs)
+    plan = _Planner(description, settings, live, read).plan(calibration, camera_infos, inputs)
     if live:
         log_notes(plan)
     return plan
@@ -77,12 +64,7 @@ def log_notes(plan: Plan) -> None:
         log.info(note)
 
 
-class _Planner:
-    def __init__(self, description: Description, settings: Settings, live: bool) -> None:
-        self.description, self.settings, self.live = description, settings, live
-        self.present = description.streams.keys()
-        self.notes: list[str] = []
-
+class _Planner(Survey):
     def plan(
         self,
         calibration: Calibration | None,
@@ -92,22 +74,21 @@ class _Planner:
         description, settings = self.description, self.settings
         if not self.live:
             self._check_streams(inputs)
-        calibration = self._calibration(calibration, camera_infos, inputs)
+        calibration = fit_calibration(self, calibration, camera_infos, inputs)
+        rig = Rig({s: topic.name for s, topic in description.streams.items()}, calibration)
         views = make_views(calibration, settings.rectify)
         depth_source, depth_streams = self._depth(calibration, views)
-        pose_stream, tf_body_stream = self._poses(calibration)
+        pose_stream, tf_body_stream = choose_poses(self, calibration)
         projects_sweeps = depth_source == "lidar" and not depth_streams
         if projects_sweeps and pose_stream is None:
             self.notes.append("Without poses, each depth map holds a single sweep.")
-        anchor, anchor_stream = self._anchor(depth_source, depth_streams)
+        anchor, anchor_stream = self._anchor(rig, depth_source, depth_streams)
         self.notes.append(
             f"Frames follow {anchor_stream or 'a 20 Hz clock'}. "
             f"Depth: {', '.join(depth_streams.values()) or depth_source or 'none'}. "
             f"Poses: {pose_stream or 'none'}."
         )
-        if absent := [
-            name for name, streams in _SENSORS.items() if self.present.isdisjoint(streams)
-        ]:
+        if absent := self._absent_sensors():
             self.notes.append(f"Not in this recording: {', '.join(absent)}.")
         self.notes += description.notes
 
@@ -137,11 +118,11 @@ class _Planner:
             image_ns, depth_ns = (offsets_ns.get(s, 0) for s in ("image_left", "depth_left"))
             pairs = {image + image_ns: depth + depth_ns for image, depth in pairs.items()}
         T_pose_cam = np.eye(4)
-        if settings.T_cam_body and pose_stream in ("pose", "odometry"):
+        if settings.T_cam_body and pose_stream in POSE_TOPICS:
             T_pose_cam = np.linalg.inv(np.reshape(settings.T_cam_body, (4, 4)))
         return Plan(
             settings=settings,
-            rig=Rig({s: topic.name for s, topic in description.streams.items()}, calibration),
+            rig=rig,
             streams=streams,
             anchor=anchor,
             anchor_stream=anchor_stream,
@@ -164,10 +145,15 @@ class _Planner:
             notes=tuple(self.notes),
         )
 
-    def _refuse(self, message: str) -> None:
-        if not self.live:
-            raise SettingsError(message)
-        self.notes.append(message)
+    def _absent_sensors(self) -> list[str]:
+        """A sensor that the user left out, or that an unread topic may be, is not absent."""
+        known = {*self.present, *self.settings.topics}
+        unread = " ".join(t.type for t in self.description.other_topics if t.count != 0)
+        return [
+            name
+            for name, (streams, types) in _SENSORS.items()
+            if known.isdisjoint(streams) and not re.search(types, unread)
+        ]
 
     def _check_streams(self, inputs: Sequence[Path]) -> None:
         if all(STREAMS[stream].kind in ("camera_info", "tf") for stream in self.present):
@@ -178,38 +164,6 @@ class _Planner:
                 "Map yours with --topics, such as --topics image_left=/camera/image_raw."
             )
 
-    def _calibration(
-        self,
-        calibration: Calibration | None,
-        camera_infos: Mapping[str, CameraInfo],
-        inputs: Sequence[Path],
-    ) -> Calibration | None:
-        if calibration is None:
-            try:
-                calibration = from_camera_infos(dict(camera_infos))
-            except CalibrationError as error:
-                if self.settings.rectify and not self.live:
-                    raise
-                self.notes.append(str(error))
-        if calibration is not None:
-            self.notes.append(f"Calibration: {calibration.origin}.")
-            if (
-                "right" not in calibration.cameras
-                and {"image_right", "events_right"} & self.present
-            ):
-                self.notes.append("The calibration has no right camera, which stays unrectified.")
-        elif self.live:
-            self.notes.append(
-                "No calibration: recording unrectified, with NaN intrinsics. Set calibration, or "
-                "convert the recorded dataset with --calibration afterwards."
-            )
-        elif self.settings.rectify:
-            raise CalibrationError(
-                f"No calibration for {', '.join(map(str, inputs))}. Give one with --calibration, "
-                "or keep the raw pixels with --no-rectify."
-            )
-        return calibration
-
     def _depth(
         self, calibration: Calibration | None, views: Mapping[str, View]
     ) -> tuple[str | None, dict[str, str]]:
@@ -219,11 +173,11 @@ class _Planner:
             if "left" in streams:
                 return self.description.depth_source, streams
             if wanted != "auto":
-                self._refuse("No usable depth images. Add the _gt file, or use --depth auto.")
+                self.refuse("No usable depth images. Add the _gt file, or use --depth auto.")
         if wanted in ("auto", "lidar"):
             if "lidar" not in self.present:
                 if wanted != "auto":
-                    self._refuse(
+                    self.refuse(
                         "No lidar topic. Map it with --topics lidar=…, or use --depth auto."
                     )
             elif calibration is None or calibration.T_left_lidar is None:
@@ -249,48 +203,19 @@ class _Planner:
             )
         return None
 
-    def _poses(self, calibration: Calibration | None) -> tuple[PoseStream | None, str | None]:
-        """Return the stream of the rows' poses, and that of a body whose poses TF completes."""
-        wanted = self.settings.pose_source
-        topic = next((s for s in _POSE_TOPICS if s in self.present and wanted in (s, "auto")), None)
-        if topic and (topic in self.description.camera_poses or self.settings.T_cam_body):
-            return topic, None
-        if topic and {"tf", "tf_static"} & self.present:
-            return "tf_pose", topic
-        if topic:
-            self.notes.append(
-                f"{self.description.streams[topic].name} may describe a body rather than the left "
-                "camera, so it is kept in poses/ and the rows have no pose. Set T_cam_body."
-            )
-            return None, None
-        has_lidar = "lidar" in self.present and calibration and calibration.T_left_lidar is not None
-        if has_lidar and wanted in ("auto", "lidar"):
-            if odometry.available():
-                return "lidar_odometry", None
-            missing = MissingExtraError("Lidar odometry", "odometry")
-            if wanted == "lidar" and not self.live:
-                raise missing
-            self.notes.append(str(missing))
-        if "tf" in self.present and wanted in ("auto", "tf"):
-            return "tf_pose", None
-        if wanted not in ("auto", "none"):
-            needs = "lidar and T_cam0_lidar" if wanted == "lidar" else f"a {wanted} topic"
-            self._refuse(f"--pose-source {wanted} needs {needs}. Supply that, or use auto.")
-        return None, None
-
     def _anchor(
-        self, depth_source: str | None, depth_streams: Mapping[str, str]
+        self, rig: Rig, depth_source: str | None, depth_streams: Mapping[str, str]
     ) -> tuple[str, str | None]:
         streams = {
             "depth": depth_streams.get("left"),
             "lidar": "lidar" if "lidar" in self.present else None,
-            "image": "image_left" if "image_left" in self.present else None,
+            "image": rig.image_stream("left"),
         }
         wanted = self.settings.anchor
         if wanted == "clock" or streams.get(wanted):
             return wanted, streams.get(wanted)
         if wanted != "auto":
-            self._refuse(f"--anchor {wanted} has no {wanted} stream to follow. Use --anchor auto.")
+            self.refuse(f"--anchor {wanted} has no {wanted} stream to follow. Use --anchor auto.")
         if depth_source != "lidar":
             del streams["lidar"]
         anchor = next((a for a in (self.description.anchor, *streams) if streams.get(a)), "clock")

@@ -6,13 +6,17 @@ from collections.abc import Iterable
 from mvsec_bridge.bags.storage import full_name
 from mvsec_bridge.model.description import Description, TopicInfo
 from mvsec_bridge.model.settings import Settings
-from mvsec_bridge.model.streams import CAMERAS, SIDES, STREAMS
-from mvsec_bridge.wire.types import kind_of
+from mvsec_bridge.model.streams import CAMERAS, SECOND_PAIR, SIDES, STREAMS, stream_of
+from mvsec_bridge.wire.types import ODOMETRY, kind_of
 
 TUM_TOPICS = {"image_left": "/camera/rgb/image_color", "depth_left": "/camera/depth/image"}
 
 # What drivers call a camera's frames, best first.
 _IMAGE_NAMES = ("image_raw", "frame", "image", "image_mono", "image_color")
+# Pictures that are computed, rather than taken by a camera.
+_NO_CAMERA = re.compile("depth|dispar|render|visuali|accumul|reconstr|mask|label|segment", re.I)
+# RViz offers poses that say where to go.
+_GOAL = re.compile("goal|initialpose|setpoint", re.I)
 _MAX_LISTED = 40
 
 
@@ -31,12 +35,16 @@ def describe(
     ):
         for stream, name in TUM_TOPICS.items():
             choice.take(stream, [name])
+    _choose_second_pair(choice)
     for camera in CAMERAS:
         if image := choice.name(f"image_{camera}"):
             folder = _folder(re.sub("/compressed$", "", image))
             choice.take(f"camera_info_{camera}", [f"{folder}/camera_info"])
     if len(clouds := choice.free("lidar")) == 1:
         choice.take("lidar", clouds)
+    # An IMU or a tracker often runs before the cameras do, and must not begin a recording.
+    if not more_may_come or choice.names("events", "image"):
+        _choose_lone_series(choice)
 
     # An ignored stream keeps its topic until here, so that no other stream takes it.
     streams = {
@@ -120,6 +128,9 @@ class _Choice:
     def name(self, stream: str) -> str:
         return full_name(self.streams[stream].name) if stream in self.streams else ""
 
+    def names(self, *kinds: str) -> list[str]:
+        return [self.name(stream) for stream in self.streams if STREAMS[stream].kind in kinds]
+
     def is_mvsec(self, stream: str, kind: str) -> bool:
         """Say whether a stream is fed by any of MVSEC's own topics of that kind."""
         return any(self.name(stream) in s.topics for s in STREAMS.values() if s.kind == kind)
@@ -149,9 +160,44 @@ def _choose_beside_events(choice: _Choice, side: str) -> None:
     # In a folder that holds both cameras' events, nothing tells whose an image is.
     if events and list(map(_folder, names)).count(folder) == 1:
         choice.take(f"image_{side}", [f"{folder}/{name}" for name in _IMAGE_NAMES])
-        choice.take(f"imu_{side}", [f"{folder}/imu", f"{folder}/imu/data"])
+        choice.take(f"imu_{side}", [f"{folder}/imu{end}" for end in ("", "/data", "/data_raw")])
         if _folder(choice.name(f"image_{side}") or events).startswith(folder):
             choice.take(f"camera_info_{side}", [f"{folder}/camera_info"])
+
+
+def _choose_second_pair(choice: _Choice) -> None:
+    """Frames from outside the event cameras' namespaces are another sensor's."""
+    if not (events := choice.names("events")):
+        return
+    # A right DAVIS may offer its images a moment before its events.
+    taken = {_sideless(_folder(name)) for name in (*events, *choice.free("events"))}
+    taken |= {_sideless(_folder(name)) for side in SIDES if (name := choice.name(f"image_{side}"))}
+    offered = {re.sub("/compressed$", "", name) for name in choice.free("image")}
+    cameras = {
+        folder: names
+        for folder in map(_folder, offered)
+        if _sideless(folder) not in taken and not _NO_CAMERA.search(folder)
+        if offered.intersection(names := [f"{folder}/{name}" for name in _IMAGE_NAMES])
+    }
+    streams = [stream_of("image", role) for role in SECOND_PAIR]
+    # Once a camera of the pair is known, only its partner may join it.
+    if known := [_folder(re.sub("/compressed$", "", n)) for n in map(choice.name, streams) if n]:
+        cameras = {f: names for f, names in cameras.items() if _sideless(f) == _sideless(known[0])}
+    for side, stream in zip(SIDES, streams, strict=True):
+        named = [folder for folder in cameras if side in _words(folder)]
+        if side == "left" and len(cameras) == 1:
+            named = [folder for folder in cameras if "right" not in _words(folder)]
+        if len(named) == 1:
+            choice.take(stream, cameras[named[0]])
+
+
+def _choose_lone_series(choice: _Choice) -> None:
+    """Store a recording's only IMU and only poses. Planning decides if they fill a column."""
+    if not choice.names("imu") and len(imus := choice.free("imu")) == 1:
+        choice.take("imu_right" if "right" in _words(imus[0]) else "imu_left", imus)
+    poses = [name for name in choice.free("pose") if not _GOAL.search(name)]
+    if not choice.names("pose") and len(poses) == 1 and (topic := choice.find("pose", poses)):
+        choice.take("odometry" if topic.type == ODOMETRY else "pose", poses)
 
 
 def _fits(stream: str, topic: TopicInfo) -> bool:
@@ -161,6 +207,10 @@ def _fits(stream: str, topic: TopicInfo) -> bool:
 
 def _folder(name: str) -> str:
     return name.rpartition("/")[0]
+
+
+def _sideless(name: str) -> str:
+    return re.sub("left|right", "*", name.lower())
 
 
 def _words(name: str) -> list[str]:

@@ -34,7 +34,7 @@ TUM = {
     "/camera/rgb/camera_info": (INFO, "camera_info_left"),
     "/camera/depth/image": (IMAGE, "depth_left"),
     "/camera/depth/camera_info": (INFO, None),
-    "/imu": (IMU, None),
+    "/imu": (IMU, "imu_left"),
     "/tf": (TF, "tf"),
 }
 RIGS = {
@@ -73,7 +73,36 @@ RIGS = {
         "/rig/eventsRight": (EVENTS, "events_right"),
         "/rig/image_raw": (IMAGE, None),
     },
+    "a colour pair beside the event cameras": {
+        "/left/dvs/events": (EVENTS, "events_left"),
+        "/right/dvs/events": (EVENTS, "events_right"),
+        "/left/rgb/image": (IMAGE, "image_vi_left"),
+        "/left/rgb/camera_info": (INFO, "camera_info_vi_left"),
+        "/right/rgb/image/compressed": (JPEG, "image_vi_right"),
+    },
+    "a RealSense beside an event camera": {
+        "/dvx/events": (EVENTS, "events_left"),
+        "/camera/color/image_raw": (IMAGE, "image_vi_left"),
+        "/camera/infra1/image_rect_raw": (IMAGE, None),
+        "/camera/aligned_depth_to_color/image_raw": (IMAGE, None),
+        "/visualization/image": (IMAGE, None),
+    },
+    "two cameras that nothing tells apart": {
+        "/dvx/events": (EVENTS, "events_left"),
+        "/front/image_raw": (IMAGE, None),
+        "/back/image_raw": (IMAGE, None),
+    },
+    "a lone IMU and a lone pose": {
+        "/dvx/events": (EVENTS, "events_left"),
+        "/xsens/data": (IMU, "imu_left"),
+        "/wheels": ("nav_msgs/msg/Odometry", "odometry"),
+        "/goal_pose": (POSE, None),
+    },
     "ambiguous": {
+        "/a/pose": (POSE, None),
+        "/b/pose": (POSE, None),
+        "/a/imu": (IMU, None),
+        "/b/imu": (IMU, None),
         "/bright/events": (EVENTS, None),
         "/dark/events": (EVENTS, None),
         "/front/points": (CLOUD, None),
@@ -110,6 +139,12 @@ def test_only_mvsec_topics_are_ground_truth_and_camera_poses():
     topics = [*infos(MVSEC), TopicInfo("/vicon", POSE), TopicInfo("/zed/depth", IMAGE)]
     other = describe("bag", topics, load_settings(topics="pose=/vicon,depth_left=/zed/depth"))
     assert (other.depth_source, other.camera_poses) == ("sensor", ("odometry",))
+
+
+def test_live_a_lone_imu_or_pose_waits_for_a_camera():
+    topics = infos(RIGS["a lone IMU and a lone pose"])
+    assert not describe("live", topics[1:], load_settings(), more_may_come=True).streams
+    assert len(describe("live", topics, load_settings(), more_may_come=True).streams) == 3
 
 
 def test_tum_conventions():

@@ -68,7 +68,11 @@ class _Messages:
 
     def camera_info(self) -> bytes:
         width, height = self._size
-        info = self._view.camera_info(*self._header)
+        # P already holds a pair's baseline, so image_geometry wants both in the left frame.
+        camera = self._view.camera
+        origin = "left" if camera and camera.offset_m.any() else self._side
+        frame_id = frame_ids.optical_frame(origin, self._view.rectified)
+        info = self._view.camera_info(self._match.stamp_ns, frame_id)
         return encode.camera_info(replace(info, width=width, height=height))
 
     def events(self) -> bytes | None:

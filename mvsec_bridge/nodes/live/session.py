@@ -1,12 +1,14 @@
 """One plan's worth of live input: the backlog, decoded in batches and fed to a pipeline."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 from mvsec_bridge.model.calibration import Calibration
 from mvsec_bridge.model.description import Description
-from mvsec_bridge.model.samples import CameraInfo, Loss
+from mvsec_bridge.model.samples import Batch, CameraInfo, Loss
 from mvsec_bridge.model.settings import Settings
 from mvsec_bridge.model.streams import SIDES, STREAMS
 from mvsec_bridge.nodes.live.intake import MESSAGE_OVERHEAD_BYTES, Intake, Tap
@@ -36,7 +38,8 @@ class Session:
 
             make_synchroniser = StockSynchroniser
         camera_infos = first_camera_infos(description, intake)
-        self.plan = make_plan(description, settings, camera_infos, inputs, True, calibration)
+        read = partial(read_backlog, description, intake)
+        self.plan = make_plan(description, settings, camera_infos, inputs, True, calibration, read)
         self.pipeline = Pipeline(self.plan, open_sinks, True, make_synchroniser)
         self._intake = intake
         self._decoder = BatchDecoder()
@@ -119,15 +122,28 @@ def camera_info_topics(description: Description) -> dict[str, str]:
 
 
 def first_camera_infos(description: Description, intake: Intake) -> Mapping[str, CameraInfo]:
-    """Decode each camera's first good CameraInfo in the backlog, and leave it there."""
-    streams = camera_info_topics(description)
-    decoder = BatchDecoder()
+    """Return each camera's first good CameraInfo in the backlog."""
     infos: dict[str, CameraInfo] = {}
-    for arrival_ns, tap, data in intake.backlog:
-        stream = streams.get(tap.topic)
-        if stream and STREAMS[stream].sensor not in infos and isinstance(data, bytes):
-            decoder.add_stream(stream, tap.topic, tap.offer.type, ros1=False)
-            for _, info, _ in decoder.decode([Message(stream, arrival_ns, data)]).arrivals:
-                assert isinstance(info, CameraInfo)
-                infos[STREAMS[stream].sensor] = info
+    for batch in read_backlog(description, intake, camera_info_topics(description).values()):
+        for stream, info, _ in batch.arrivals:
+            assert isinstance(info, CameraInfo)
+            infos.setdefault(STREAMS[stream].sensor, info)
     return infos
+
+
+def read_backlog(
+    description: Description, intake: Intake, streams: Collection[str]
+) -> Iterator[Batch]:
+    """Decode the messages of some streams that wait in the backlog, and leave them there."""
+    decoder, by_topic = BatchDecoder(), {}
+    for stream in streams:
+        topic = description.streams[stream]
+        decoder.add_stream(stream, topic.name, topic.type, ros1=False)
+        by_topic[topic.name] = stream
+    messages = [
+        Message(by_topic[tap.topic], arrival_ns, data)
+        for arrival_ns, tap, data in intake.backlog
+        if tap.topic in by_topic and isinstance(data, bytes)
+    ]
+    for _, some in groupby(messages, lambda message: message[1] // _BATCH_NS):
+        yield decoder.decode(list(some))

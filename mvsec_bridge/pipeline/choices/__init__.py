@@ -1,0 +1,1 @@
+"""The larger choices of a plan: its calibration, and the source of its poses."""
