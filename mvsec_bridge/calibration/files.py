@@ -16,7 +16,7 @@ from mvsec_bridge.calibration.camchain import (
     read_camchain,
 )
 from mvsec_bridge.geometry.rectification import make_calibration
-from mvsec_bridge.model.calibration import Calibration, Camera, make_camera
+from mvsec_bridge.model.calibration import CAMERA_INFO_ORIGIN, Calibration, Camera, make_camera
 from mvsec_bridge.model.errors import CalibrationError, InputError
 from mvsec_bridge.model.limits import MAX_CALIBRATION_ZIP_BYTES, MAX_YAML_BYTES
 from mvsec_bridge.model.samples import CameraInfo
@@ -85,7 +85,7 @@ def from_camera_infos(infos: Mapping[str, CameraInfo]) -> Calibration | None:
                 cameras[name] = make_camera(
                     info.width, info.height, model, info.K, info.D, info.R, info.P
                 )
-    return make_calibration(cameras, origin="CameraInfo") if cameras else None
+    return make_calibration(cameras, origin=CAMERA_INFO_ORIGIN) if cameras else None
 
 
 def write_camchain(calibration: Calibration, path: Path) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from mvsec_bridge.pipeline.flow import Pipeline
 from mvsec_bridge.pipeline.planning import choose_calibration, log_notes, make_plan
 from mvsec_bridge.runtime.helpers import Helpers
 from mvsec_bridge.sources.find import Recording
+from mvsec_bridge.sources.sampling import pictures_across
 
 
 def plan_for(source: Source, recording: Recording, settings: Settings) -> Plan:
@@ -71,7 +73,11 @@ class Task:
         log_notes(plan)
         writer = DatasetSink(folder, record, live=False, first_id=first_id, helpers=helpers)
         try:
-            pipeline, content = Pipeline(plan, [writer.open]), ContentDigest()
+            for topic in source.description.unread(plan.used_streams):
+                writer.leave_unread(topic.name, topic.count)
+            across = partial(pictures_across, source)
+            pipeline = Pipeline(plan, [writer.open], pictures_across=across)
+            content = ContentDigest()
             losses: list[Loss] = []
             for batch in source.read(plan.streams):
                 content.add(batch)

@@ -13,6 +13,8 @@ from mvsec_bridge.model.errors import CalibrationError
 from mvsec_bridge.model.limits import MAX_IMAGE_PIXELS, MAX_IMAGE_SIDE
 from mvsec_bridge.model.samples import Array
 
+CAMERA_INFO_ORIGIN = "CameraInfo"
+
 _MODELS = {
     **dict.fromkeys(
         ("pinhole", "radtan", "radial_tangential", "plumb_bob", "rational_polynomial", "none"),

@@ -7,6 +7,7 @@ from typing import Protocol
 
 from mvsec_bridge.model.calibration import Calibration
 from mvsec_bridge.model.samples import Batch
+from mvsec_bridge.model.settings import Span
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,12 @@ class Description:
     notes: list[str] = field(default_factory=list)
     """What the user should know of this input, one line each."""
 
+    def unread(self, read: Collection[str]) -> list[TopicInfo]:
+        """Return the topics with messages that reading these streams leaves out."""
+        fed = [topic for stream, topic in self.streams.items() if stream in read]
+        topics = dict.fromkeys([*self.streams.values(), *self.other_topics])
+        return [topic for topic in topics if topic.count != 0 and topic not in fed]
+
 
 class Source(Protocol):
     """A recording in files. Its constructor takes ``(paths, settings)`` and reads only indexes."""
@@ -57,10 +64,10 @@ class Source(Protocol):
     files: list[Path]
     """Every file whose content decides the samples, in a stable order."""
 
-    def read(self, streams: Collection[str]) -> Iterator[Batch]:
-        """Yield the named streams between the settings' start and end, in flat memory.
+    def read(self, streams: Collection[str], span: Span | None = None) -> Iterator[Batch]:
+        """Yield the named streams within ``span`` or else the settings' own, in flat memory.
 
         Streams are interleaved to within about a quarter of a second. Damage becomes a ``Loss``,
-        and reading goes on where it can. Each call starts again from the beginning.
+        and reading goes on where it can. Calls do not disturb each other.
         """
         ...

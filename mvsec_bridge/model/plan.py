@@ -9,7 +9,7 @@ from typing import Any, Literal
 import msgspec
 import numpy as np
 
-from mvsec_bridge.model.calibration import parse_calibration
+from mvsec_bridge.model.calibration import CAMERA_INFO_ORIGIN, parse_calibration
 from mvsec_bridge.model.rig import Rig
 from mvsec_bridge.model.samples import Array
 from mvsec_bridge.model.settings import Settings
@@ -75,6 +75,14 @@ class Plan(_Choices):
         if not self.projects_sweeps:
             return None
         return self.settings.lidar_window_ns if self.pose_stream else self.settings.slop_ns
+
+    @property
+    def used_streams(self) -> set[str]:
+        """Those that are read, and the CameraInfo if it became the calibration."""
+        calibration = self.rig.calibration
+        is_from_topics = calibration is not None and calibration.origin == CAMERA_INFO_ORIGIN
+        infos = self.rig.streams("camera_info") if is_from_topics else []
+        return self.streams | {stream.name for stream in infos}
 
     @property
     def unused_streams(self) -> list[str]:

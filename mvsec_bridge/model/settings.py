@@ -10,11 +10,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from decimal import Decimal
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mvsec_bridge.model.errors import SettingsError
 from mvsec_bridge.model.limits import MAX_SECONDS
-from mvsec_bridge.model.streams import STREAMS
+from mvsec_bridge.model.streams import CLOCKS, STREAMS
+
+IMAGE_BITS = (10, 12, 14, 16)
 
 
 def seconds_to_ns(seconds: object) -> int:
@@ -75,14 +77,20 @@ def _words(value: object) -> list[str]:
     return [str(value)]
 
 
-def _by_stream(parse: Callable[[object], Any]) -> Callable[[object], dict[str, Any]]:
+def _by_stream(
+    parse: Callable[[object], Any], or_clock: bool = False
+) -> Callable[[object], dict[str, Any]]:
     def parse_all(value: object) -> dict[str, Any]:
         if not isinstance(value, Mapping):
             pairs = [re.split(":?=", word, maxsplit=1) for word in _words(value)]
             if any(len(pair) != 2 for pair in pairs):
                 raise ValueError("give stream=value pairs with commas between them")
             value = dict(pairs)
-        return {_choice(*STREAMS)(stream): parse(item) for stream, item in value.items()}
+        clocks = CLOCKS if or_clock else {}
+        given = {_choice(*STREAMS | clocks)(name): parse(item) for name, item in value.items()}
+        # A stream's own value wins over its clock's.
+        shared = {s: item for name, item in given.items() for s in clocks.get(name, ())}
+        return shared | {name: item for name, item in given.items() if name in STREAMS}
 
     return parse_all
 
@@ -112,6 +120,13 @@ def _paths(value: Any) -> tuple[Path, ...]:
         return tuple(path for item in value for path in _paths(item))
     items = value.split(",") if isinstance(value, str) and not os.path.exists(value) else [value]
     return tuple(Path(os.path.expanduser(item)) for item in items)
+
+
+class Span(NamedTuple):
+    """A part of a recording, counted from its first message."""
+
+    start_ns: int = 0
+    end_ns: int | None = None
 
 
 def _setting(default: Any, parse: Callable[[Any], Any], text: str, scope: str = "all") -> Any:
@@ -154,7 +169,10 @@ class Settings:
         "Input topics, as stream=/topic,... A stream set to none is ignored.",
     )
     time_offsets_ns: Mapping[str, int] = _setting(
-        {}, _by_stream(seconds_to_ns), "Seconds to add to a stream's stamps, as stream=seconds,..."
+        {},
+        _by_stream(seconds_to_ns, or_clock=True),
+        "Seconds to add to a stream's stamps, as stream=seconds,... "
+        "The names left, right and visensor stand for all of that driver's streams.",
     )
     sync: str = _setting(
         "nearest",
@@ -184,6 +202,11 @@ class Settings:
     keep_raw: bool | None = _setting(
         None, _flag, "Store every raw image and sweep too. On when recording, off when converting."
     )
+    image_bits: str = _setting(
+        "auto",
+        _choice("auto", *map(str, IMAGE_BITS)),
+        "The bits in use in 16-bit camera images: auto, 10, 12, 14 or 16.",
+    )
     jpeg_quality: int = _setting(95, _between(1, 100), "JPEG quality, from 1 to 100.")
     shard_mb: int = _setting(256, _between(1, 2000), "Megabytes at which a shard is closed.")
     scene: str = _setting("", str, "The scene column. By default it comes from the file name.")
@@ -200,6 +223,10 @@ class Settings:
             raise SettingsError("max_lag is less than slop. Raise max_lag or lower slop.")
         if 0 < self.episode_seconds_ns < 100_000_000:
             raise SettingsError("episode_seconds is under 0.1. Give more, or 0 for one episode.")
+
+    @property
+    def span(self) -> Span:
+        return Span(self.start_ns, self.end_ns)
 
     def to_json(self) -> dict[str, Any]:
         """Return the values as users give them, so that ``load_settings`` reads them back."""

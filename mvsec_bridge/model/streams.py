@@ -75,6 +75,11 @@ STREAMS: dict[str, Stream] = {
         Stream("lidar_odometry", "pose", "left", "lidar", derived=True),
     )
 }
+CLOCKS = {
+    clock: [s.name for s in STREAMS.values() if s.clock == clock and not (s.derived or s.latched)]
+    for clock in dict.fromkeys(stream.clock for stream in STREAMS.values())
+}
+"""The streams that each clock stamps. A derived stream follows them by itself."""
 _NAMES = {(s.kind, s.sensor, s.rectified): s.name for s in reversed(STREAMS.values())}
 
 

@@ -17,10 +17,12 @@ from mvsec_bridge.model.samples import (
     Poses,
     Snapshot,
     Timed,
+    shifted,
     span_ns,
 )
 from mvsec_bridge.model.streams import CAMERAS, STREAMS, stream_of
 from mvsec_bridge.pipeline.camera_poses import CameraPoses
+from mvsec_bridge.pipeline.pictures import ImageBits, PicturesAcross, PictureSizes
 from mvsec_bridge.pipeline.render import Renderer
 from mvsec_bridge.pipeline.sinks import OpenSink
 from mvsec_bridge.sync.clocks import ClockMonitor, offset_warning
@@ -82,6 +84,7 @@ class ClockRun:
         open_sinks: Sequence[OpenSink],
         make_synchroniser: MakeSynchroniser,
         notices: Notices,
+        pictures_across: PicturesAcross | None,
         live: bool,
     ) -> None:
         self.clocks = ClockMonitor(plan.settings.max_lag_ns // 2, plan.time_offsets_ns)
@@ -96,7 +99,8 @@ class ClockRun:
         self._unsent: list[tuple[str, CameraInfo | Poses]] = []
         self._next_index: dict[str, int] = {}
         self._first_index: dict[str, int] = {}
-        self._sizes: dict[str, tuple[int, int]] = {}
+        self._sizes = PictureSizes(plan, pictures_across)
+        self._image_bits = ImageBits(plan, pictures_across)
 
     def latch(self, stream: str, sample: CameraInfo | Poses) -> None:
         self._unsent.append((stream, sample))
@@ -128,6 +132,7 @@ class ClockRun:
                 sink.sample(stream, sample)
         self._add_derived(self._poses.from_tf(final))
         self._sync.advance()
+        self._check_sizes(final=False)
 
     def flush(self) -> None:
         self.advance(final=True)
@@ -139,14 +144,16 @@ class ClockRun:
             for sink in reversed(self._sinks):
                 stack.callback(sink.close)
             self.flush()
+            self._check_sizes(final=True)
             if is_last:
                 self._warn_of_what_never_met()
         # It calls back into this run, and that cycle would keep its pictures until a collection.
         del self._sync
 
     def _add_derived(self, poses: Poses | None) -> None:
-        if poses and self._plan.pose_stream:
-            self.add(self._plan.pose_stream, poses)
+        """These have the offsets of the streams that they come from, and may add their own."""
+        if poses and (stream := self._plan.pose_stream):
+            self.add(stream, shifted(poses, self._plan.time_offsets_ns.get(stream, 0)))
 
     def _numbered(self, stream: str, sample: Snapshot) -> Snapshot:
         index = sample.index if sample.index >= 0 else self._next_index.get(stream, 0)
@@ -163,30 +170,34 @@ class ClockRun:
                 if plan.projects_sweeps or plan.pose_stream == "lidar_odometry":
                     check_cloud(sample)
             elif isinstance(sample, Image) and stream in rules.partners:
-                self._check_size(stream, sample.pixels.shape[1], sample.pixels.shape[0])
+                self._image_bits.add(stream, sample)
+                return self._sizes.add(stream, sample)
             elif isinstance(sample, Events):
                 self._renderer.views[STREAMS[stream].sensor].check_events(sample, stream)
         except MessageError as error:
             self._notices.once((stream, "unusable"), str(error))
             return False
         except CalibrationError as error:
-            if not self._live:
-                raise
-            self._notices.once((stream, "unusable"), f"{error} It is stored, but fills no row.")
+            self._refuse(stream, error)
             return False
         return True
 
-    def _check_size(self, stream: str, width: int, height: int) -> None:
-        camera = STREAMS[stream].sensor
-        self._renderer.views[camera].check_size(width, height, stream)
-        usual = self._sizes.setdefault(camera, (width, height))
-        if usual != (width, height):
-            raise CalibrationError(
-                f"{stream} is {width}×{height}, but the {camera} camera's other pictures are "
-                f"{usual[0]}×{usual[1]}. Leave one out with --topics {stream}=none."
-            )
+    def _check_sizes(self, final: bool) -> None:
+        for stream, count in self._sizes.newly_odd():
+            self._count(stream, "other_size", count)
+        try:
+            self._sizes.check(final)
+        except CalibrationError as error:
+            self._refuse("sizes", error)
+
+    def _refuse(self, key: str, error: CalibrationError) -> None:
+        if not self._live:
+            raise error
+        self._notices.once((key, "unusable"), f"{error} It is stored, but fills no row.")
 
     def _emit(self, match: Match) -> None:
+        self._sizes.remove_odd(match)
+        self._image_bits.choose(match)
         if not all(self._renderer.has(match, part) for part in self._plan.settings.require):
             self._count("frames", "incomplete", 1)
             return

@@ -57,6 +57,10 @@ class DatasetSink:
             self.paused = False
             self.new_episode()
 
+    def leave_unread(self, topic: str, count: int | None) -> None:
+        """Note messages of the input that no episode holds."""
+        self._writer.between_episodes.leave_unread(topic, count)
+
     def queue_fill(self) -> float:
         return self._writer.queue_fill()
 

@@ -33,7 +33,6 @@ from mvsec_bridge.sync.match import Match
 _OTHER_CLOCK_NS = 60_000_000_000
 _MARGIN_NS = 2_000_000_000
 _JPEG_RATIO = 4
-_SIZED_STREAMS = ("image_left", "depth_left", "depth_rect_left", "events_left", "events_right")
 
 
 class EpisodeSink:
@@ -130,8 +129,11 @@ class EpisodeSink:
 
     def _add_frame(self, episode: EpisodeWriter, match: Match) -> None:
         manifest = episode.manifest
-        sizes = [self._plan.rig.camera("left"), *map(manifest.streams.get, _SIZED_STREAMS)]
-        height, width = next(((s.height, s.width) for s in sizes if s and s.width), (0, 0))
+        for stream, bits in match.image_bits.items():
+            manifest.record(stream).note_image_bits([bits])
+        sensors = (manifest.streams.get(s.name) for s in self._plan.rig.streams("events"))
+        shapes = ((sensor.height, sensor.width) for sensor in sensors if sensor and sensor.width)
+        height, width = match.shape or next(shapes, (0, 0))
         held_bytes = row_bytes = 8 * height * width if self._plan.projects_sweeps else 0
         for stream, partner in match.partners.items():
             size = size_bytes(partner)

@@ -9,6 +9,7 @@ from mvsec_bridge.model.plan import Plan
 from mvsec_bridge.model.samples import Batch, CameraInfo, Poses, Snapshot, shifted, span_ns
 from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.pipeline.clock_run import ClockRun, MakeSynchroniser, Notices
+from mvsec_bridge.pipeline.pictures import PicturesAcross
 from mvsec_bridge.pipeline.sinks import OpenSink
 from mvsec_bridge.sync.synchroniser import Synchroniser
 from mvsec_bridge.sync.timeline import Placed, Timeline
@@ -25,12 +26,14 @@ class Pipeline:
         open_sinks: Sequence[OpenSink],
         live: bool = False,
         make_synchroniser: MakeSynchroniser | None = None,
+        pictures_across: PicturesAcross | None = None,
     ) -> None:
         self.plan = plan
         self._open_sinks, self._live = open_sinks, live
         self._make_synchroniser = make_synchroniser or Synchroniser
         self._timeline = Timeline(plan.settings.max_lag_ns)
         self._notices = Notices()
+        self._pictures_across = pictures_across
         self._latched: dict[tuple[str, str], tuple[str, CameraInfo | Poses]] = {}
         self._runs: dict[int, ClockRun] = {}
         self._run(0)
@@ -69,7 +72,7 @@ class Pipeline:
 
     def feed(self, batch: Batch) -> None:
         for stream, sample, arrival_ns in batch.arrivals:
-            if isinstance(sample, CameraInfo) or stream == "tf_static":
+            if isinstance(sample, CameraInfo) or STREAMS[stream].latched:
                 assert isinstance(sample, CameraInfo | Poses)
                 self._latch(stream, sample)
             elif isinstance(sample, Snapshot) or len(sample):
@@ -114,7 +117,12 @@ class Pipeline:
             if number:
                 log.info("The clock jumped, so a new episode begins.")
             self._runs[number] = run = ClockRun(
-                self.plan, self._open_sinks, self._make_synchroniser, self._notices, self._live
+                self.plan,
+                self._open_sinks,
+                self._make_synchroniser,
+                self._notices,
+                self._pictures_across,
+                self._live,
             )
             run.counts_from_zero = number > 0
             for stream, sample in self._latched.values():

@@ -52,8 +52,8 @@ class Renderer:
 
     def images(self, matches: Sequence[Match], camera: str) -> list[Image | None]:
         """Return a camera's picture for each match, as uint8 and under its own stamp."""
-        raws = [_picture(match, stream_of("image", camera)) for match in matches]
-        moved = iter(self.views[camera].images([_eight_bit(raw.pixels) for raw in raws if raw]))
+        raws = [_eight_bit(match, stream_of("image", camera)) for match in matches]
+        moved = iter(self.views[camera].images([raw.pixels for raw in raws if raw]))
         return [raw and replace(raw, pixels=next(moved)) for raw in raws]
 
     def depth(self, match: Match, side: str) -> Image | None:
@@ -111,5 +111,8 @@ def _picture(match: Match, stream: str) -> Image | None:
     return sample if isinstance(sample, Image) else None
 
 
-def _eight_bit(pixels: Array) -> Array:
-    return pixels if pixels.dtype == np.uint8 else (pixels >> 8).astype(np.uint8)
+def _eight_bit(match: Match, stream: str) -> Image | None:
+    if (image := _picture(match, stream)) is None or image.pixels.dtype == np.uint8:
+        return image
+    shift = (match.image_bits.get(stream) or 16) - 8
+    return replace(image, pixels=(image.pixels >> shift).astype(np.uint8))

@@ -11,7 +11,7 @@ from mvsec_bridge.bags.merge import Gap
 from mvsec_bridge.model.description import TopicInfo
 from mvsec_bridge.model.errors import SettingsError
 from mvsec_bridge.model.samples import Batch, Loss
-from mvsec_bridge.model.settings import Settings, ns_to_seconds
+from mvsec_bridge.model.settings import Settings, Span, ns_to_seconds
 from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.sources.names import names_from_path
 from mvsec_bridge.sources.topics import describe, is_tum_rig, mapping_problem
@@ -86,7 +86,7 @@ class BagSource:
                     topic.name,
                 )
 
-    def read(self, streams: Collection[str]) -> Iterator[Batch]:
+    def read(self, streams: Collection[str], span: Span | None = None) -> Iterator[Batch]:
         decoder = BatchDecoder()
         streams_by_topic: dict[BagTopic, list[str]] = {}
         earlier = {}
@@ -95,9 +95,9 @@ class BagSource:
                 decoder.add_stream(stream, topic.name, topic.type, topic.ros1)
                 streams_by_topic.setdefault(topic, []).append(stream)
                 earlier[topic] = _LATCHED_MESSAGES.get(stream, 0)
-        bags, settings = self._bags, self._settings
-        start_ns = bags.first_ns + settings.start_ns
-        end_ns = None if settings.end_ns is None else bags.first_ns + settings.end_ns
+        bags, span = self._bags, span or self._settings.span
+        start_ns = bags.first_ns + span.start_ns
+        end_ns = None if span.end_ns is None else bags.first_ns + span.end_ns
         duration_ns = max(1, min(end_ns or bags.last_ns, bags.last_ns) - start_ns)
         losses = list(bags.losses)
         messages: list[MessageFields] = []
@@ -112,7 +112,7 @@ class BagSource:
 
         weights = {t: _WEIGHTS.get(layout_of(t.type), _WEIGHT) for t in streams_by_topic}
         size = until_ns = 0
-        seek_ns = start_ns if settings.start_ns else None
+        seek_ns = start_ns if span.start_ns else None
         for run in bags.runs(streams_by_topic, seek_ns, end_ns, earlier):
             for log_ns, topic, data in run:
                 is_gap = type(data) is Gap

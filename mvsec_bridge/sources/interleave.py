@@ -23,7 +23,7 @@ from mvsec_bridge.model.samples import (
     size_bytes,
     span_ns,
 )
-from mvsec_bridge.model.settings import Settings, ns_to_seconds
+from mvsec_bridge.model.settings import Span, ns_to_seconds
 
 _STEP_NS = 200_000_000
 _BATCH_BYTES = 4 * 2**20
@@ -75,20 +75,20 @@ def run_ahead(pool: Executor, jobs: Iterable[Callable[[], Result]]) -> Iterator[
 
 
 def interleave(
-    stored: Mapping[str, StoredStream], streams: Collection[str], settings: Settings
+    stored: Mapping[str, StoredStream], streams: Collection[str], span: Span
 ) -> Iterator[Batch]:
     """Merge the named streams by time. Start and end count from the first stamp of any stream."""
     infos = [stream.info for stream in stored.values()]
     origin_ns = min((info.first_ns for info in infos if info.first_ns is not None), default=0)
     last_ns = max((info.last_ns for info in infos if info.last_ns is not None), default=0)
-    start_ns = origin_ns + settings.start_ns
-    if settings.start_ns and start_ns > last_ns:
+    start_ns = origin_ns + span.start_ns
+    if span.start_ns and start_ns > last_ns:
         raise SettingsError(
-            f"start ({ns_to_seconds(settings.start_ns)} s) is past the end of the recording, which "
+            f"start ({ns_to_seconds(span.start_ns)} s) is past the end of the recording, which "
             f"lasts {ns_to_seconds(last_ns - origin_ns)} s. Give an earlier start."
         )
-    end_ns = None if settings.end_ns is None else origin_ns + settings.end_ns
-    window = Window(start_ns if settings.start_ns else None, end_ns)
+    end_ns = None if span.end_ns is None else origin_ns + span.end_ns
+    window = Window(start_ns if span.start_ns else None, end_ns)
     length_ns = max(min(last_ns, end_ns or last_ns) - start_ns, 1)
 
     pool = ThreadPoolExecutor(THREADS, "read")

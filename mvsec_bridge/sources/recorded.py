@@ -17,7 +17,7 @@ from mvsec_bridge.episodes.store.verify import check_shard
 from mvsec_bridge.model.description import Description, TopicInfo
 from mvsec_bridge.model.errors import InputError, SettingsError
 from mvsec_bridge.model.samples import Arrival, Batch, Timed, shifted
-from mvsec_bridge.model.settings import Settings
+from mvsec_bridge.model.settings import Settings, Span
 from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.sources.interleave import Window, interleave
 from mvsec_bridge.sync.association import pair_stamps
@@ -47,6 +47,7 @@ class RecordedSource:
     def __init__(self, paths: Sequence[Path], settings: Settings, episode_id: int) -> None:
         self._dataset = dataset = Path(paths[0])
         self._settings = settings
+        self._checked: set[str] = set()
         self._manifest = manifest = load_manifest(dataset, episode_id)
         self._name = f"Episode {episode_id} of {dataset}"
         if manifest.state == "open":
@@ -79,12 +80,13 @@ class RecordedSource:
         if manifest.depth_is_paired and {"image_left", "depth_left"} <= streams.keys():
             self.description.depth_ns_by_image_ns = self._pair_depth()
 
-    def read(self, streams: Collection[str]) -> Iterator[Batch]:
+    def read(self, streams: Collection[str], span: Span | None = None) -> Iterator[Batch]:
         timed = [stream for stream in self._stored if stream in streams]
         self._check_shards({TABLE_OF[stream].name for stream in timed})
         yield Batch([item for item in unlatch(self._manifest.latched) if item.stream in streams])
-        yield from interleave(self._stored, streams, self._settings)
-        if self._settings.start_ns or self._settings.end_ns is not None:
+        span = span or self._settings.span
+        yield from interleave(self._stored, streams, span)
+        if span != Span():
             return
         # As part of no new message, they cannot confirm a clock jump, and stay outliers.
         for stream in timed:
@@ -135,5 +137,8 @@ class RecordedSource:
     def _check_shards(self, tables: set[str]) -> None:
         """Damage would otherwise pass into new shards, under checksums that vouch for it."""
         for shard in self._manifest.shards:
-            if shard.table in tables and (problem := check_shard(self._dataset, shard)):
+            if shard.table in tables - self._checked and (
+                problem := check_shard(self._dataset, shard)
+            ):
                 raise InputError(problem)
+        self._checked |= tables

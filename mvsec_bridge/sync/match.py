@@ -23,6 +23,10 @@ class Match:
     """Where the frame's event window starts. The first frame's has no start."""
     events: dict[str, list[Events]] = field(default_factory=dict)
     """By side, the packets that reach into the event window or near the frame."""
+    shape: tuple[int, ...] | None = None
+    """The height and width of the left camera's pictures, once they are known."""
+    image_bits: dict[str, int] = field(default_factory=dict)
+    """By stream, the bits in use in a 16-bit camera image. It is 0 while all have been black."""
     projected: dict[str, Image | None] = field(default_factory=dict)
     """By side, the depth that ``clouds`` gave, which is too costly to compute for each sink."""
 

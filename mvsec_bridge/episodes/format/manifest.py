@@ -46,8 +46,9 @@ class Shard:
 class StreamRecord:
     """What became of a stream's samples. Always, received = written + the sum of dropped.
 
-    Late, outlying and unmatched samples are among the received. ``lost`` counts messages that
-    never became samples, by cause. The times and the activity leave outliers out.
+    Late, outlying and unmatched samples, and pictures of another size, are among the received.
+    ``lost`` counts messages that never became samples, by cause. The times and the activity leave
+    outliers out. ``image_bits`` lists the scales at which 16-bit images became rows.
     """
 
     topic: str = ""
@@ -57,6 +58,8 @@ class StreamRecord:
     late: Count = 0
     outliers: Count = 0
     unmatched: Count = 0
+    other_size: Count = 0
+    image_bits: list[Count] = field(default_factory=list)
     lost: dict[str, Count] = field(default_factory=dict)
     first_ns: Nanoseconds | None = None
     last_ns: Nanoseconds | None = None
@@ -70,9 +73,13 @@ class StreamRecord:
         if not self.dropped[cause]:
             del self.dropped[cause]
 
+    def note_image_bits(self, bits: list[int]) -> None:
+        self.image_bits = sorted({*self.image_bits, *bits} - {0})
+
     def add_counts(self, other: "StreamRecord") -> None:
         self.topic = self.topic or other.topic
-        for name in ("received", "written", "late", "outliers", "unmatched"):
+        self.note_image_bits(other.image_bits)
+        for name in ("received", "written", "late", "outliers", "unmatched", "other_size"):
             setattr(self, name, getattr(self, name) + getattr(other, name))
         for cause, count in other.dropped.items():
             self.drop(cause, count)
@@ -82,10 +89,14 @@ class StreamRecord:
 
 @dataclass
 class Ledger:
-    """Counts by stream, with ``frames`` for the rows, and one loss for each stream and cause."""
+    """Counts by stream, with ``frames`` for the rows, and one loss for each stream and cause.
+
+    ``unread`` counts the messages of each topic that is not stored. It is None where unknown.
+    """
 
     streams: dict[str, StreamRecord] = field(default_factory=dict)
     losses: list[Loss] = field(default_factory=list)
+    unread: dict[str, Count | None] = field(default_factory=dict)
 
     def record(self, stream: str) -> StreamRecord:
         if stream not in self.streams:
@@ -93,9 +104,9 @@ class Ledger:
         return self.streams[stream]
 
     def count(self, stream: str, what: str, count: int) -> None:
-        """Mark samples as late or unmatched, or else receive and drop them for that cause."""
+        """Mark samples that were received, or else receive and drop them for that cause."""
         record = self.record(stream)
-        if what in ("late", "unmatched"):
+        if what in ("late", "unmatched", "other_size"):
             setattr(record, what, getattr(record, what) + count)
         else:
             record.received += count
@@ -112,6 +123,12 @@ class Ledger:
             self.record(stream).add_counts(record)
         for loss in other.losses:
             self._keep_detail(loss)
+        for topic, count in other.unread.items():
+            self.leave_unread(topic, count)
+
+    def leave_unread(self, topic: str, count: int | None) -> None:
+        before = self.unread.get(topic, 0)
+        self.unread[topic] = None if count is None or before is None else before + count
 
     def _keep_detail(self, loss: Loss) -> None:
         for index, known in enumerate(self.losses):

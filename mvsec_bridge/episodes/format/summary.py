@@ -1,18 +1,25 @@
 """The summary that ``convert``, ``record`` and ``info`` print."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from mvsec_bridge.episodes.format.manifest import (
     INTENDED_DROPS,
     NOT_KEPT,
+    PAUSED,
     Ledger,
     Manifest,
     StreamRecord,
 )
+from mvsec_bridge.model.settings import ns_to_seconds
 from mvsec_bridge.model.streams import STREAMS
 
 _LISTED_EPISODES = 20
-_DROP_WORDS = {NOT_KEPT: "not kept raw", "paused": "while paused", "incomplete": "incomplete"}
+_DROP_WORDS = {NOT_KEPT: "not stored", "paused": "while paused", "incomplete": "incomplete"}
+_NOT_KEPT_WORDS = {
+    ("image", "seg"): "images are in no row and were not stored",
+    ("depth",): "depth images are in no row and were not stored",
+    ("lidar",): "lidar sweeps were not stored",
+}
 _LOSS_WORDS = {"events_off_sensor": "lost off the sensor"}
 
 
@@ -30,12 +37,49 @@ def summarise(manifests: Sequence[Manifest]) -> str:
         if record := total.streams.get(stream):
             counts = f"{record.received:>15,}{record.written:>15,}"
             lines.append(f"  {stream:<17}{counts}  {_remarks(stream, record)}".rstrip())
-    lines += [f"Lost: {loss.detail}" for loss in total.losses]
+    lines += _bit_lines(total)
+    omissions = [*_pictures_not_kept(total), *_unread(total, manifests), *_spans(manifests)]
+    lines += [*omissions, *(f"Lost: {loss.detail}" for loss in total.losses)]
     causes = {cause for record in total.streams.values() for cause in record.dropped}
     whole = all(manifest.state == "finished" for manifest in manifests)
     if whole and not total.losses and causes.issubset(INTENDED_DROPS):
-        lines.append("Nothing was lost.")
+        is_all = not omissions and PAUSED not in causes
+        lines.append("Nothing was lost." if is_all else "Everything else is stored.")
     return "\n".join(_printable(line) for line in lines)
+
+
+def _bit_lines(total: Ledger) -> Iterator[str]:
+    for stream, record in total.streams.items():
+        if record.image_bits:
+            first, *raised = record.image_bits
+            rise = f", and raised to {raised[-1]} bits for brighter pictures" if raised else ""
+            remedy = f" image_bits={raised[-1]} gives every row one scale." if raised else ""
+            yield f"{stream} was read as {first} bits{rise}.{remedy}"
+
+
+def _pictures_not_kept(total: Ledger) -> Iterator[str]:
+    for kinds, words in _NOT_KEPT_WORDS.items():
+        records = [r for s, r in total.streams.items() if s in STREAMS and STREAMS[s].kind in kinds]
+        if count := sum(record.dropped.get(NOT_KEPT, 0) for record in records):
+            received = sum(record.received for record in records)
+            yield f"{count:,} of {received:,} {words}. --keep-raw stores them."
+
+
+def _unread(total: Ledger, manifests: Sequence[Manifest]) -> Iterator[str]:
+    known = {topic for manifest in manifests for topic in manifest.plan.rig.topics.values()}
+    for is_known, remedy in ((True, "--keep-raw stores them"), (False, "--topics maps them")):
+        if topics := sorted(topic for topic in total.unread if (topic in known) == is_known):
+            yield f"Not read ({remedy}):"
+        for topic in topics:
+            count = total.unread[topic]
+            yield f"  {topic}: {'not counted' if count is None else f'{count:,} messages'}"
+
+
+def _spans(manifests: Sequence[Manifest]) -> Iterator[str]:
+    for start_ns, end_ns in {m.plan.settings.span: None for m in manifests}:
+        if start_ns or end_ns is not None:
+            end = "its end" if end_ns is None else f"{ns_to_seconds(end_ns)} s"
+            yield f"The input was read only from {ns_to_seconds(start_ns)} s to {end}."
 
 
 def _episode_line(manifest: Manifest) -> str:
@@ -56,6 +100,7 @@ def _remarks(stream: str, record: StreamRecord) -> str:
     counts = {_DROP_WORDS.get(c, f"dropped ({c})"): count for c, count in record.dropped.items()}
     counts |= {_LOSS_WORDS.get(c, f"messages lost ({c})"): n for c, n in record.lost.items()}
     counts |= {"late": record.late, "with an outlying stamp": record.outliers}
+    counts["skipped for having another size"] = record.other_size
     counts["stored but in no published window" if is_events else "frames without it"] = (
         record.unmatched
     )

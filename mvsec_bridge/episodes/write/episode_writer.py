@@ -60,7 +60,7 @@ class EpisodeWriter:
             note_times(record, sample.stamp_ns if isinstance(sample, Snapshot) else sample.t_ns)
         if isinstance(sample, Events) and sample.width:
             record.width, record.height = sample.width, sample.height
-        elif isinstance(sample, Image):
+        elif isinstance(sample, Image) and not record.width:
             record.height, record.width = sample.pixels.shape[:2]
         if not self.manifest.has_table_for(stream):
             record.drop(NOT_KEPT, 1)
@@ -85,6 +85,8 @@ class EpisodeWriter:
     def used_in_row(self, stream: str, partner: Snapshot) -> None:
         """Count a sample that is not kept raw as written, once, however many rows it serves."""
         record = self.manifest.streams.get(stream)
+        if record and isinstance(partner, Image):  # The stream's first may have been an odd one.
+            record.height, record.width = partner.pixels.shape[:2]
         identity = partner.index, partner.stamp_ns
         if record and NOT_KEPT in record.dropped and self._last_partners.get(stream) != identity:
             self._last_partners[stream] = identity

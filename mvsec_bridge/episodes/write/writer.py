@@ -69,7 +69,7 @@ class DatasetWriter:
         try:
             self._lanes.join()
             self.check()
-            if self._manifests and (self.between_episodes.streams or self.between_episodes.losses):
+            if self._manifests and self.between_episodes != Ledger():
                 self._take_counts(self._manifests[-1])
                 with layout.writing_to(self._shown):
                     self._manifests[-1].save(self._dataset)

@@ -10,7 +10,7 @@ from mvsec_bridge.model.description import Description
 from mvsec_bridge.model.errors import CalibrationError, InputError, SettingsError
 from mvsec_bridge.model.limits import MAX_YAML_BYTES
 from mvsec_bridge.model.samples import Batch
-from mvsec_bridge.model.settings import Settings
+from mvsec_bridge.model.settings import Settings, Span
 from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.sources.folders.files import Member, open_folder
 from mvsec_bridge.sources.folders.layouts import LIST_COLUMNS, columns_of
@@ -66,8 +66,8 @@ class FolderSource:
         )
         self.files = self._folder.files(self._members)
 
-    def read(self, streams: Collection[str]) -> Iterator[Batch]:
-        return interleave(self._stored, streams, self._settings)
+    def read(self, streams: Collection[str], span: Span | None = None) -> Iterator[Batch]:
+        return interleave(self._stored, streams, span or self._settings.span)
 
     def _own_calibration(self) -> Calibration | None:
         raise NotImplementedError

@@ -6,7 +6,7 @@ from pathlib import Path
 from mvsec_bridge.model.description import Description, TopicInfo
 from mvsec_bridge.model.errors import InputError, SettingsError
 from mvsec_bridge.model.samples import Batch
-from mvsec_bridge.model.settings import Settings
+from mvsec_bridge.model.settings import Settings, Span
 from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.sources.interleave import interleave
 from mvsec_bridge.sources.names import names_from_path
@@ -69,5 +69,5 @@ class Hdf5Source:
             camera_poses=tuple(stream for stream in as_mvsec if STREAMS[stream].kind == "pose"),
         )
 
-    def read(self, streams: Collection[str]) -> Iterator[Batch]:
-        return interleave(self._tables, streams, self._settings)
+    def read(self, streams: Collection[str], span: Span | None = None) -> Iterator[Batch]:
+        return interleave(self._tables, streams, span or self._settings.span)
