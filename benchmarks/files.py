@@ -10,7 +10,8 @@ from itertools import cycle
 from pathlib import Path
 
 from benchmarks.measure import CLI, REAL_DATA, Measure, Table, fresh, measure, recording
-from mvsec_bridge.sync.association import MAX_DIFFERENCE_S, associate
+from mvsec_bridge.sources.folders.associate import associate
+from mvsec_bridge.sync.association import MAX_DIFFERENCE_S
 
 EVENT_RATE = 2_000_000
 SECONDS = {"hdf5": 12, "text": 6}

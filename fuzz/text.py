@@ -20,9 +20,9 @@ with atheris.instrument_imports(include=["mvsec_bridge"]):
     from mvsec_bridge.model.errors import BridgeError
     from mvsec_bridge.model.settings import Settings
     from mvsec_bridge.sources.folders import series_file
+    from mvsec_bridge.sources.folders.associate import associated_lines
     from mvsec_bridge.sources.folders.columns import parse_any, parse_regular
     from mvsec_bridge.sources.folders.text import TextSource
-    from mvsec_bridge.sync.association import associated_lines
 
 
 def npy(array: np.ndarray) -> bytes:

@@ -5,24 +5,16 @@ so on. Ties go to the earlier first stamp, then to the earlier second.
 """
 
 import heapq
-import logging
 import math
-import os
 from collections.abc import Iterable, Iterator
 from itertools import chain, pairwise
 from operator import sub
 from typing import TypeVar
 
-from mvsec_bridge.model.errors import InputError
-from mvsec_bridge.text.tables import bad_line, data_lines
-
-log = logging.getLogger(__name__)
-
 MAX_DIFFERENCE_NS = 20_000_000
 MAX_DIFFERENCE_S = MAX_DIFFERENCE_NS / 1e9
 
 Stamp = TypeVar("Stamp", int, float)
-File = str | os.PathLike[str]
 
 
 def pair_stamps(
@@ -36,56 +28,15 @@ def pair_stamps(
     return dict(_closest_first(first, second, offset_ns, max_difference_ns))
 
 
-def associate(
-    first: Iterable[float] | File,
-    second: Iterable[float] | File,
-    offset: float = 0.0,
-    max_difference: float = MAX_DIFFERENCE_S,
+def pair_seconds(
+    first_s: Iterable[float], second_s: Iterable[float], max_difference_s: float, offset_s: float
 ) -> list[tuple[float, float]]:
-    """Return the sorted pairs that TUM's ``associate.py`` finds, in its own float arithmetic.
-
-    Each side is a file, or stamps in seconds (such as the keys of a dictionary).
-    """
-    first_s, second_s = (
-        sorted({float(stamp) for stamp in _stamps(side) if math.isfinite(stamp)})
-        for side in (first, second)
+    """Return sorted pairs, in the float arithmetic of TUM's ``associate.py``."""
+    first, second = (
+        sorted({float(stamp) for stamp in side if math.isfinite(stamp)})
+        for side in (first_s, second_s)
     )
-    return _closest_first(first_s, second_s, offset, max_difference)
-
-
-def associated_lines(
-    first_file: File, second_file: File, offset: float, max_difference: float, first_only: bool
-) -> Iterator[str]:
-    """Yield the lines that ``associate.py`` prints."""
-    first, second = _read_stamped(first_file), _read_stamped(second_file)
-    for a, b in associate(first, second, offset, max_difference):
-        # The original matches on b + offset but prints b − offset, and scripts rely on its output.
-        partner = "" if first_only else f" {b - offset:f} {second[b]}"
-        yield f"{a:f} {first[a]}{partner}\n"
-
-
-def _stamps(side: Iterable[float] | File) -> Iterable[float]:
-    return _read_stamped(side) if isinstance(side, str | os.PathLike) else side
-
-
-def _read_stamped(path: File) -> dict[float, str]:
-    """Map each stamp to the rest of its line. A later line replaces one with the same stamp."""
-    rest_by_stamp = {}
-    try:
-        with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-            for number, line in data_lines(file):
-                if len(fields := line.replace(",", " ").split()) > 1:
-                    try:
-                        rest_by_stamp[float(fields[0])] = " ".join(fields[1:])
-                    except ValueError:
-                        raise InputError(bad_line(path, number, line, "seconds data...")) from None
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if not rest_by_stamp:
-        log.warning(
-            "%s has no line with a stamp and data. Put spaces, tabs or commas between them.", path
-        )
-    return rest_by_stamp
+    return _closest_first(first, second, offset_s, max_difference_s)
 
 
 def _closest_first(

@@ -5,8 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.running import cli, error_line
 
+from mvsec_bridge import BridgeError, associate
 from mvsec_bridge.model.settings import seconds_to_ns
-from mvsec_bridge.sync.association import associate, pair_stamps
+from mvsec_bridge.sources.folders.associate import associated_lines
+from mvsec_bridge.sync.association import pair_stamps
 
 
 def all_pairs(first, second, offset, limit):
@@ -127,9 +129,21 @@ def test_a_bad_line_and_a_missing_file_are_named(tmp_path):
 
 
 def test_a_file_without_data_is_pointed_out(tmp_path, caplog):
-    assert associate(*write(tmp_path, "1.0;a\n", "1.0 b\n")) == []
+    assert associate(*write(tmp_path, "1.0|a\n", "1.0 b\n")) == []
     assert "first é.TXT has no line" in caplog.text
 
 
 def test_fuzz_finding_a_line_of_control_characters(tmp_path):
     assert associate(*write(tmp_path, "1.0 a\n\x1e", "1.0 b\n")) == [(1.0, 1.0)]
+
+
+@pytest.mark.parametrize("line", ['"1.5","a"', "1.5;a", '"1.5";"a";', '1.5\t"a"'])
+def test_quotes_and_semicolons_give_the_clean_lines(tmp_path, line):
+    paths = write(tmp_path, f"time;file\n{line}\n", "1.51 b\n")
+    assert "".join(associated_lines(*paths, 0, 0.02, False)) == "1.500000 a 1.510000 b\n"
+
+
+@pytest.mark.parametrize("line", ["1,5;a", '"1,5","a"', "1,5\ta"])
+def test_a_decimal_comma_is_no_separator(tmp_path, line):
+    with pytest.raises(BridgeError, match="line 1"):
+        associate(*write(tmp_path, line, "1.0 b\n"))

@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-from mvsec_bridge.sync.association import MAX_DIFFERENCE_S, associated_lines
+from mvsec_bridge.sources.folders.associate import associated_lines
+from mvsec_bridge.sync.association import MAX_DIFFERENCE_S
 
 
 def _full_name(typed: str) -> str:
