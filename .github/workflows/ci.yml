@@ -44,7 +44,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           path: src/mvsec_bridge
-      - name: Install
+      - name: Install as the manual says
         run: |
           apt-get update
           apt-get install -y python3-venv
@@ -52,10 +52,19 @@ jobs:
           rosdep install --from-paths src --ignore-src -y
           python3 -m venv --system-site-packages .venv
           touch .venv/COLCON_IGNORE
-          # Ubuntu's transforms3d, which tf_transformations imports, is older than NumPy 2.
-          .venv/bin/pip install -c src/mvsec_bridge/constraints.txt \
-            './src/mvsec_bridge[test,odometry,viz,cluster]' 'transforms3d>=0.4.2'
-          .venv/bin/pip uninstall -y mvsec_bridge
+          # shellcheck disable=SC1091
+          source .venv/bin/activate
+          line=$(grep -m1 '^pip install ' src/mvsec_bridge/docs/recording.md)
+          eval "$line"
+          mvsec-bridge simulate -o /tmp/simulated --seconds 0.5
+          mvsec-bridge convert /tmp/simulated -o /tmp/dataset
+      - name: Add what the tests need
+        run: |
+          # shellcheck disable=SC1091
+          source .venv/bin/activate
+          line=$(grep -m1 '^pip install ' src/mvsec_bridge/docs/recording.md)
+          eval "${line}'[test,odometry,viz,cluster]'"
+          pip uninstall -y mvsec_bridge
       - name: Build and test
         run: |
           # shellcheck disable=SC1090,SC1091

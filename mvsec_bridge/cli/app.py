@@ -3,11 +3,28 @@
 import importlib
 import pkgutil
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
 from mvsec_bridge.cli import commands
 from mvsec_bridge.runtime.entry_point import run_executable
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib import metadata
+
+        print(f"mvsec-bridge {metadata.version('mvsec_bridge')}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
@@ -19,7 +36,7 @@ def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )
-    app.callback()(lambda: None)
+    app.callback()(_options)
     modules = {m.name.replace("_", "-"): m.name for m in pkgutil.iter_modules(commands.__path__)}
     for name in [name for name in arguments[:1] if name in modules] or modules:
         module = importlib.import_module(f"{commands.__name__}.{modules[name]}")

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Sequence
 
 from mvsec_bridge.model.errors import BridgeError
+from mvsec_bridge.runtime.libraries import explaining_imports
 from mvsec_bridge.runtime.process_tuning import tune_process
 
 
@@ -16,7 +17,8 @@ def run_executable(run: Callable[[Sequence[str]], object]) -> None:
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
-        run(sys.argv[1:])
+        with explaining_imports():
+            run(sys.argv[1:])
     except BridgeError as error:
         sys.exit("error: " + " ".join(str(error).splitlines()))
     except OSError as error:
