@@ -16,8 +16,11 @@ def load_settings(config: str | Path | None = None, **given: Any) -> Settings:
     values: dict[str, Any] = {}
     layers = [(_read_config(Path(config)), Path(config).parent)] if config else []
     for layer, folder in (*layers, (given, Path())):
+        keys: dict[str, str] = {}
         for key, value in layer.items():
             option = _option(key)
+            if (other := keys.setdefault(option.field, key)) != key and layer[other] != value:
+                raise SettingsError(f"{other} and {key} are one setting. Remove one of them.")
             if value is None or (isinstance(value, str | list | tuple) and not value):
                 continue
             try:

@@ -36,13 +36,25 @@ def parse_yaml(text: str, name: str) -> Any:
 
 
 class _BoundedLoader(yaml.BaseLoader):
-    """Refuses deep nesting, and aliases that would multiply into too many values."""
+    """Refuses contradicting keys, deep nesting, and aliases that multiply into too many values."""
 
     def __init__(self, text: str, name: str) -> None:
         super().__init__(text)
         self._file_name, self._values = name, 0
         self._open_nodes: list[tuple[str | None, int]] = []
         self._values_by_anchor: dict[str | None, int] = {}
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """PyYAML would let the last of two equal keys win, without a word."""
+        mapping = super().construct_mapping(node, deep=True)
+        for key_node, value_node in node.value:
+            key = self.construct_object(key_node)
+            if self.construct_object(value_node) != mapping[key]:
+                raise InputError(
+                    f"{self._file_name}, line {key_node.start_mark.line + 1}: {key!r:.80} comes "
+                    "again further down, with another value. Remove one of them."
+                )
+        return mapping
 
     def get_event(self) -> yaml.Event:
         event = super().get_event()

@@ -20,6 +20,7 @@ WANTED = Settings(
     "text",
     [
         CONFIG,
+        CONFIG + CONFIG,
         "\ufeff" + CONFIG.replace("\n", "\r\n"),
         CONFIG.upper(),
         CONFIG.replace(": ", ":\xa0"),
@@ -75,3 +76,18 @@ def test_repeated_flags_add_up():
     assert plan["user_time_offsets_ns"] == {"pose": 1e8, "lidar": 2e8, "imu_left": 3e8}
     assert any(simulated().gt.name in note for note in plan["notes"])
     assert "give one of" in error_line(cli("info", simulated().data, "--anchor", "events"))
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ("slop: 0.5\n", "line 2: 'slop' comes again"),
+        ("  lidar: 0\n", "line 5: 'lidar' comes again"),
+        ("time_offsets:\n  pose: 1\n", "line 4: 'time_offsets' comes again"),
+        ("Slop: 0.5\n", "slop and Slop are one setting"),
+    ],
+)
+def test_a_key_with_two_values_is_refused(tmp_path, more, message):
+    (tmp_path / "a.yaml").write_text(CONFIG + more)
+    with pytest.raises(BridgeError, match=message):
+        load_settings(tmp_path / "a.yaml")
