@@ -1,8 +1,8 @@
 """Input past these limits is refused before memory is spent on it."""
 
-MAX_MESSAGE_BYTES = 80 * 2**20  # It holds the largest image as float32.
-MAX_CHUNK_BYTES = 128 * 2**20
-MAX_IMAGE_PIXELS = 4096 * 4096
+MAX_MESSAGE_BYTES = 272 * 2**20  # It holds the largest image as float32 or RGBA.
+MAX_CHUNK_BYTES = 320 * 2**20  # It holds the largest message, after smaller ones.
+MAX_IMAGE_PIXELS = 8192 * 8192  # Industrial and full-frame cameras reach 65 megapixels.
 MAX_YAML_BYTES = 2**20
 MAX_YAML_DEPTH = 32
 MAX_YAML_VALUES = 200_000
