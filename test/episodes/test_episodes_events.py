@@ -15,7 +15,7 @@ from mvsec_bridge.episodes.read.event_reader import EventReader
 from mvsec_bridge.episodes.read.shard_reader import ShardReader
 from mvsec_bridge.episodes.store.verify import verify
 from mvsec_bridge.episodes.write.event_pages import event_group
-from mvsec_bridge.episodes.write.shard_files import PageFile
+from mvsec_bridge.episodes.write.shard_files import CONVERTING, RECORDING, PageFile
 from mvsec_bridge.model.samples import Events
 
 NAMES = ("t_ns", "x", "y", "p")
@@ -42,7 +42,11 @@ def groups(draw):
 
 
 def shard(folder, parts, episode_id=0, live=False):
-    file = PageFile(folder / "events_left" / "000000-0000.parquet", episode_id, live)
+    file = PageFile(
+        folder / "events_left" / "000000-0000.parquet",
+        episode_id,
+        RECORDING if live else CONVERTING,
+    )
     for events in parts:
         file.write(event_group([events], episode_id, live))
     file.close()

@@ -194,7 +194,7 @@ def test_a_stream_on_another_clock_is_named_with_its_offset(rig):
 
 def test_what_the_middleware_overwrites_is_counted_exactly(rig):
     recorder = rig.record(
-        prelude=QUICK + "from mvsec_bridge.nodes import intake; intake._DEPTH = 50"
+        prelude=QUICK + "from mvsec_bridge.nodes.live import intake; intake._DEPTH = 50"
     )
     status = rig.diagnostics()
     driver = rig.publisher(LEFT, EVENTS)

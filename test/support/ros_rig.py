@@ -22,7 +22,9 @@ from support.rows import assert_equal_tables, manifests
 
 DEADLINE_S = 120
 # A prelude for tests that would only sit out the planning and the diagnostics' period.
-QUICK = "from mvsec_bridge.nodes import health, live; live._PLANNING_S = health._PERIOD_S = 0.2\n"
+QUICK = (
+    "from mvsec_bridge.nodes.live import health, loop; loop._PLANNING_S = health._PERIOD_S = 0.2\n"
+)
 
 
 def upstream(*modules):
