@@ -13,6 +13,7 @@ from rosbags.rosbag2.storage_sqlite3 import Sqlite3Writer
 from rosbags.typesys import Stores, TypesysError, get_types_from_msg, get_typestore
 from rosbags.typesys.store import Typestore
 
+from mvsec_bridge.bags import qos
 from mvsec_bridge.model.errors import InputError
 from mvsec_bridge.wire import types
 
@@ -21,7 +22,6 @@ FORMATS: tuple[str, ...] = get_args(Format)
 
 # Humble cannot parse the QoS of version 9, and later distributions still read version 8.
 _METADATA_VERSION: Literal[8] = 8
-_QOS_DEPTH = 5000
 _UNSET_TYPE_HASH = "RIHS00_" + 64 * "0"
 
 
@@ -95,7 +95,7 @@ def _lossless_qos(latched: bool) -> interfaces.Qos:
     durability = interfaces.QosDurability
     return interfaces.Qos(
         history=interfaces.QosHistory.KEEP_LAST,
-        depth=_QOS_DEPTH,
+        depth=qos.DEPTH,
         reliability=interfaces.QosReliability.RELIABLE,
         durability=durability.TRANSIENT_LOCAL if latched else durability.VOLATILE,
         deadline=unlimited,

@@ -99,6 +99,17 @@ def _topic(value: object) -> str:
     return "" if str(value).lower() in ("", "none") else "/" + str(value).lstrip("/")
 
 
+def _pattern(value: object) -> str:
+    if str(value).strip().lower() == "none":
+        return "none"
+    try:
+        return re.compile(str(value).strip()).pattern
+    except re.error as error:
+        raise ValueError(
+            f"give none, or a regular expression such as gps|odom ({error})"
+        ) from error
+
+
 def _required(value: object) -> tuple[str, ...]:
     return tuple(map(_choice("image", "image_right", "depth", "seg", "pose"), _words(value)))
 
@@ -167,6 +178,12 @@ class Settings:
         {},
         _by_stream(_topic),
         "Input topics, as stream=/topic,... A stream set to none is ignored.",
+    )
+    other_topics: str = _setting(
+        ".*",
+        _pattern,
+        "The other topics to keep in other/, as a regular expression, or none. By default, all.",
+        "live",
     )
     time_offsets_ns: Mapping[str, int] = _setting(
         {},

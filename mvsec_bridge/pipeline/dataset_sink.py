@@ -1,12 +1,14 @@
 """The pipeline's way into a dataset: a sink for each run of the clock, and their controls."""
 
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from mvsec_bridge.episodes.format.manifest import Manifest
 from mvsec_bridge.episodes.write.shard_files import CONVERTING, RECORDING
 from mvsec_bridge.episodes.write.writer import DatasetWriter
+from mvsec_bridge.model.messages import Channel, RawMessage
 from mvsec_bridge.pipeline.episode_sink import EpisodeSink
 from mvsec_bridge.pipeline.render import Renderer
 from mvsec_bridge.pipeline.schedule import Schedule
@@ -36,6 +38,7 @@ class DatasetSink:
         self._writer = DatasetWriter(dataset, source, RECORDING if live else CONVERTING, first_id)
         self._schedule = Schedule(helpers)
         self._sinks: list[EpisodeSink] = []
+        self._latched: dict[Channel, RawMessage] = {}
         self._flushed_s = self._checkpointed_s = time.monotonic()
 
     def open(self, renderer: Renderer, gravity: Gravity) -> EpisodeSink:
@@ -56,6 +59,12 @@ class DatasetSink:
         if self.paused:
             self.paused = False
             self.new_episode()
+
+    def other(self, messages: Sequence[RawMessage]) -> bool:
+        """Keep messages as they came, or return False while paused."""
+        is_kept = self._sinks[-1].other(messages, self._latched.values())
+        self._latched |= {message[1]: message for message in messages if message[1].latched}
+        return is_kept
 
     def leave_unread(self, topic: str, count: int | None) -> None:
         """Note messages of the input that no episode holds."""

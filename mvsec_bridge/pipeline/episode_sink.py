@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from mvsec_bridge.episodes.format.latched import latch
 from mvsec_bridge.episodes.format.manifest import PAUSED, Ledger
 from mvsec_bridge.episodes.write.episode_writer import EpisodeWriter
 from mvsec_bridge.episodes.write.writer import DatasetWriter
+from mvsec_bridge.model.messages import RawMessage
 from mvsec_bridge.model.samples import (
     CameraInfo,
     Loss,
@@ -101,6 +102,19 @@ class EpisodeSink:
         else:
             self._writer.between_episodes.count("frames", PAUSED, 1)
         self._tick()
+
+    def other(self, messages: Sequence[RawMessage], latched: Iterable[RawMessage]) -> bool:
+        """Keep messages in the episode of the newest sample, or return False while paused.
+
+        Each episode begins with the last message of every ``latched`` topic.
+        """
+        newest_ns = -math.inf if self._now_ns is None else self._now_ns
+        if (episode := self._episode_at(max(newest_ns, self._cuts.last_ns))) is None:
+            return False
+        if not episode.has_other:
+            messages = [*((messages[0][0], *message[1:]) for message in latched), *messages]
+        episode.other(messages)
+        return True
 
     def count(self, stream: str, what: str, number: int) -> None:
         self._ledger().count(stream, what, number)

@@ -5,6 +5,7 @@ import json
 import logging
 import re
 import uuid
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -40,6 +41,13 @@ Each file in `episodes/` holds an episode's calibration, settings and counts.
 |---|---|---|---|---|
 {episodes}
 
+"""
+_OTHER = """\
+The folder `other/` holds these topics as MCAP. It may be private, as a GPS track is, so look at it
+before you publish this dataset.
+
+| Topic | Messages |
+|---|---|
 """
 
 
@@ -99,7 +107,17 @@ def _card(old: str, manifests: Sequence[Manifest]) -> str:
         episodes="\n".join(listed),
     )
     head = f"---\n{own_keys}configs:{'' if configs else ' []'}\n{configs}---\n\n"
-    return head + body + MARKER + (notes or "\n")
+    return head + body + _other_section(manifests) + MARKER + (notes or "\n")
+
+
+def _other_section(manifests: Sequence[Manifest]) -> str:
+    counts = Counter[str]()
+    for manifest in manifests:
+        counts.update(manifest.other_topics)
+    rows = "".join(
+        f"| {_as_text(topic)} | {count:,} |\n" for topic, count in sorted(counts.items())
+    )
+    return _OTHER + rows + "\n" if counts else ""
 
 
 def _episode_line(manifest: Manifest) -> str:

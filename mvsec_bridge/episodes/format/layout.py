@@ -10,6 +10,8 @@ from mvsec_bridge.episodes.format.tables import TABLES
 from mvsec_bridge.model.errors import DatasetError
 
 STAGING = ".staging"
+OTHER = "other"
+"""The folder of a live recording's messages that no table holds whole."""
 
 
 def manifest_path(dataset: Path, episode_id: int) -> Path:
@@ -18,6 +20,10 @@ def manifest_path(dataset: Path, episode_id: int) -> Path:
 
 def shard_name(table: str, episode_id: int, number: int) -> str:
     return f"{table}/{episode_id:06d}-{number:04d}.parquet"
+
+
+def other_name(episode_id: int, number: int) -> str:
+    return f"{OTHER}/{episode_id:06d}-{number:04d}.mcap"
 
 
 def hidden(path: Path, suffix: str) -> Path:
@@ -51,7 +57,8 @@ def refuse_links(paths: Iterable[Path]) -> None:
 def next_episode_id(dataset: Path) -> int:
     """Return the first id past every manifest and every shard, so that none is overwritten."""
     shards = (path.name for table in TABLES for path in (dataset / table).glob("*.parquet"))
-    matches = (re.match("([0-9]{6,9})-", name) for name in shards)
+    others = (path.name for path in (dataset / OTHER).glob("*.mcap"))
+    matches = (re.match("([0-9]{6,9})-", name) for name in (*shards, *others))
     return max([-1, *episode_ids(dataset), *(int(match[1]) for match in matches if match)]) + 1
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -9,10 +10,11 @@ from typing import Any, Literal
 import msgspec
 
 from mvsec_bridge.episodes.format.activity import Activity
-from mvsec_bridge.episodes.format.layout import episode_ids, manifest_path, write_whole
+from mvsec_bridge.episodes.format.layout import episode_ids, manifest_path, other_name, write_whole
 from mvsec_bridge.episodes.format.tables import TABLE_OF, TABLES
 from mvsec_bridge.model.errors import BridgeError, DatasetError
 from mvsec_bridge.model.limits import MAX_MANIFEST_BYTES
+from mvsec_bridge.model.messages import ENVELOPES
 from mvsec_bridge.model.plan import Plan
 from mvsec_bridge.model.samples import Loss
 from mvsec_bridge.model.shapes import Count, Direction, Latched, Nanoseconds
@@ -40,6 +42,13 @@ class Shard:
     @property
     def table(self) -> str:
         return self.path.partition("/")[0]
+
+
+@dataclass
+class OtherFile(Shard):
+    """An MCAP file in ``other/``. ``rows`` counts its messages, and ``topics`` each topic's."""
+
+    topics: dict[str, Count]
 
 
 @dataclass
@@ -157,6 +166,7 @@ class _Record(Ledger):
     gravity: Direction | None = None
     siblings: list[int] = field(default_factory=list)
     shards: list[Shard] = field(default_factory=list)
+    other: list[OtherFile] = field(default_factory=list)
     latched: dict[str, Any] = field(default_factory=dict)
 
 
@@ -173,6 +183,15 @@ class Manifest(_Record):
 
     def rows(self, table: str) -> int:
         return sum(shard.rows for shard in self.shards_of(table))
+
+    @property
+    def other_topics(self) -> Counter[str]:
+        """The messages in ``other/`` of each topic that feeds no stream."""
+        counts = sum((Counter(file.topics) for file in self.other), Counter[str]())
+        known = set(self.plan.rig.topics.values())
+        return Counter(
+            {t: n for t, n in counts.items() if t not in known and not t.startswith(ENVELOPES)}
+        )
 
     def has_table_for(self, stream: str) -> bool:
         """Tell whether each written sample of a stream is a row of its own."""
@@ -251,4 +270,7 @@ def _parse(fields: dict[str, Any], episode_id: int) -> Manifest:
     for shard in manifest.shards:
         if not own_shard.fullmatch(shard.path):
             raise ValueError(f"{shard.path!r} is no name for a shard of this episode")
+    for number, file in enumerate(manifest.other):
+        if file.path != other_name(episode_id, number):
+            raise ValueError(f"{file.path!r} is no name for a file of this episode")
     return manifest

@@ -1,5 +1,6 @@
 """The summary that ``convert``, ``record`` and ``info`` print."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from mvsec_bridge.episodes.format.manifest import (
@@ -37,7 +38,7 @@ def summarise(manifests: Sequence[Manifest]) -> str:
         if record := total.streams.get(stream):
             counts = f"{record.received:>15,}{record.written:>15,}"
             lines.append(f"  {stream:<17}{counts}  {_remarks(stream, record)}".rstrip())
-    lines += _bit_lines(total)
+    lines += [*_other_lines(manifests), *_bit_lines(total)]
     omissions = [*_pictures_not_kept(total), *_unread(total, manifests), *_spans(manifests)]
     lines += [*omissions, *(f"Lost: {loss.detail}" for loss in total.losses)]
     causes = {cause for record in total.streams.values() for cause in record.dropped}
@@ -46,6 +47,14 @@ def summarise(manifests: Sequence[Manifest]) -> str:
         is_all = not omissions and PAUSED not in causes
         lines.append("Nothing was lost." if is_all else "Everything else is stored.")
     return "\n".join(_printable(line) for line in lines)
+
+
+def _other_lines(manifests: Sequence[Manifest]) -> Iterator[str]:
+    counts = sum((manifest.other_topics for manifest in manifests), Counter[str]())
+    if counts:
+        yield "Kept in other/, which may be private, as a GPS track is:"
+    for topic, count in sorted(counts.items()):
+        yield f"  {topic}: {count:,} messages"
 
 
 def _bit_lines(total: Ledger) -> Iterator[str]:
@@ -86,7 +95,7 @@ def _episode_line(manifest: Manifest) -> str:
     timed = manifest.streams.values()
     seconds = max((((r.last_ns or 0) - (r.first_ns or 0)) / 1e9 for r in timed), default=0)
     events = manifest.rows("events_left") + manifest.rows("events_right")
-    megabytes = sum(shard.bytes for shard in manifest.shards) / 1e6
+    megabytes = sum(shard.bytes for shard in (*manifest.shards, *manifest.other)) / 1e6
     name = f" ({name})" if (name := manifest.plan.trajectory) else ""
     state = {"open": ", unfinished", "recovered": ", recovered"}.get(manifest.state, "")
     return (

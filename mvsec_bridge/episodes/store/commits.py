@@ -46,7 +46,9 @@ def move_in(folder: Path, dataset: Path) -> None:
 @contextmanager
 def exclusive(dataset: Path) -> Iterator[None]:
     """Hold the dataset's lock, with no commit left half done."""
-    layout.refuse_links(dataset / name for name in (layout.STAGING, "episodes", *TABLES))
+    layout.refuse_links(
+        dataset / name for name in (layout.STAGING, layout.OTHER, "episodes", *TABLES)
+    )
     with dataset_lock(dataset):
         for folder in _stages(dataset):
             if (folder / _DECIDED).exists():

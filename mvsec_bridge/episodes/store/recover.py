@@ -111,6 +111,11 @@ def _recover_episode(dataset: Path, manifest: Manifest) -> None:
             record.drop("interrupted", max(0, record.written - stored[stream]))
             record.written = stored[stream]
             record.received = record.written + sum(record.dropped.values())
+    if (dataset / layout.OTHER).is_dir():
+        # Only a recorder's episodes need the MCAP library.
+        from mvsec_bridge.episodes.write.other_files import recover_other_files
+
+        recover_other_files(dataset, manifest)
     finish_episode(dataset, manifest, "recovered")
 
 

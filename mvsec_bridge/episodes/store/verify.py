@@ -36,7 +36,9 @@ def verify(dataset: Path) -> list[str]:
             problems.append(str(error))
             unchecked.add(f"{episode_id:06d}")
     with ThreadPoolExecutor(4) as pool:
-        checks = [[pool.submit(check_shard, dataset, s) for s in m.shards] for m in manifests]
+        checks = [
+            [pool.submit(check_shard, dataset, s) for s in (*m.shards, *m.other)] for m in manifests
+        ]
         for manifest, futures in zip(manifests, checks, strict=True):
             damage = [problem for future in futures if (problem := future.result())]
             problems += damage or _check_rows(dataset, manifest)
@@ -73,7 +75,7 @@ def check_shard(dataset: Path, shard: Shard) -> str | None:
                 )
             if checksum(path, shard.table) != shard.checksum:
                 return f"The shard {path} fails its checksum. Restore it from a copy."
-        if (rows := ShardReader(path).metadata.num_rows) != shard.rows:
+        if shard.table in TABLES and (rows := ShardReader(path).metadata.num_rows) != shard.rows:
             return f"The shard {path} has {rows} rows, not {shard.rows}. Restore its manifest."
     except DatasetError as error:
         return str(error)

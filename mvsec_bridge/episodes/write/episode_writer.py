@@ -1,23 +1,28 @@
 """Writes one episode: counts each sample and frame, and passes it to its table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mvsec_bridge.episodes.format.layout import manifest_path, write_whole
+from mvsec_bridge.episodes.format.layout import OTHER, manifest_path, write_whole
 from mvsec_bridge.episodes.format.manifest import NOT_KEPT, Manifest, State, StreamRecord
 from mvsec_bridge.episodes.format.tables import TABLE_OF, TABLES, TableSpec
 from mvsec_bridge.episodes.write.placeholders import fill_placeholders
 from mvsec_bridge.episodes.write.shard_files import Mode
 from mvsec_bridge.episodes.write.tables import EventTable, FrameEncoder, FrameTable, Place, RowTable
+from mvsec_bridge.model.messages import RawMessage
 from mvsec_bridge.model.samples import Array, Events, Image, Snapshot, Timed, size_bytes, size_of
 from mvsec_bridge.runtime.lanes import Lanes, Workplace
 
+if TYPE_CHECKING:
+    from mvsec_bridge.episodes.write.other_files import OtherFiles
+
 _SERIES_ROW_BYTES = 160
+_RAW_MESSAGE_BYTES = 160
 
 ChooseWorkplace = Callable[[TableSpec, Manifest], Workplace]
 """Called with a table's first row, when the manifest holds the sizes of the pictures so far."""
@@ -49,6 +54,7 @@ class EpisodeWriter:
         self._choose_workplace, self._encode_frames = choose_workplace, encode_frames
         self._workplaces: dict[str, Workplace] = {}
         self._tables: dict[str, Any] = {}
+        self._other: OtherFiles | None = None
         self._last_partners: dict[str, tuple[int, int]] = {}
 
     def sample(self, stream: str, sample: Timed, outlier: bool) -> None:
@@ -82,6 +88,20 @@ class EpisodeWriter:
         note_times(record, stamp_ns)
         self._submit("frames", partial(self._table("frames").add, frame, row_bytes), held_bytes)
 
+    @property
+    def has_other(self) -> bool:
+        return bool(self._other or self.manifest.other)
+
+    def other(self, messages: Sequence[RawMessage]) -> None:
+        """Keep messages as they are. They have a lane of their own."""
+        if self._other is None:
+            # Only a recorder needs the MCAP library.
+            from mvsec_bridge.episodes.write.other_files import OtherFiles
+
+            self._other = OtherFiles(self._dataset, self.manifest)
+        size = sum(len(message[2]) + _RAW_MESSAGE_BYTES for message in messages)
+        self._lanes.submit(OTHER, partial(self._other.add, messages), size)
+
     def used_in_row(self, stream: str, partner: Snapshot) -> None:
         """Count a sample that is not kept raw as written, once, however many rows it serves."""
         record = self.manifest.streams.get(stream)
@@ -98,6 +118,8 @@ class EpisodeWriter:
             self._submit(name, partial(table.flush, final))
         for name, table in self._tables.items():
             self._submit(name, table.write_encoded)
+        if self._other:
+            self._lanes.submit(OTHER, self._other.flush)
 
     def checkpoint(self, gravity: Array | None) -> None:
         """Save the counts so far, for ``recover``."""
@@ -111,12 +133,16 @@ class EpisodeWriter:
         self._describe(gravity)
         self.flush(final=True)
         closing = [self._lanes.submit(name, table.close) for name, table in self._tables.items()]
+        if self._other:
+            closing.append(self._lanes.submit(OTHER, self._other.close))
         self._lanes.submit("manifest", partial(self._finish, closing, then))
 
     def abandon(self) -> None:
         """Close the files after a failure, once the lanes have stopped."""
         for table in self._tables.values():
             table.abandon()
+        if self._other:
+            self._other.abandon()
 
     def _submit(self, table: str, task: Callable[[], object], size: int = 0) -> None:
         if self._workplaces[table].has_lane:
@@ -141,6 +167,8 @@ class EpisodeWriter:
     def _take_from_tables(self) -> None:
         tables = [self._tables[name] for name in TABLES if name in self._tables]
         self.manifest.shards = [shard for table in tables for shard in table.shards]
+        if self._other:
+            self.manifest.other = list(self._other.files)
         for name, table in self._tables.items():
             if isinstance(table, EventTable):
                 self.manifest.streams[name].late += table.take_late()
