@@ -1,22 +1,24 @@
 """Serialised messages to samples, a batch at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
 
 from mvsec_bridge.model.errors import SettingsError
-from mvsec_bridge.model.samples import Arrival, Batch, CameraInfo, Loss, Sample, Snapshot
-from mvsec_bridge.model.streams import STREAMS
+from mvsec_bridge.model.samples import Arrival, Batch, CameraInfo, Loss, Sample, Snapshot, Triggers
+from mvsec_bridge.model.streams import STREAMS, stream_of
 from mvsec_bridge.wire import types
 from mvsec_bridge.wire.camera_info import decode_camera_info
 from mvsec_bridge.wire.clouds import decode_cloud
 from mvsec_bridge.wire.events.arrays import decode_event_arrays
+from mvsec_bridge.wire.events.origins import Opening, Origins
 from mvsec_bridge.wire.events.packets import PacketDecoder
 from mvsec_bridge.wire.faults import WireError
 from mvsec_bridge.wire.fields import Data
 from mvsec_bridge.wire.images import decode_compressed_image, decode_image
 from mvsec_bridge.wire.series import decode_imu, decode_poses
+from mvsec_bridge.wire.triggers import decode_dv_triggers
 
 
 class Message(NamedTuple):
@@ -33,18 +35,22 @@ class BatchDecoder:
     """Decodes the streams of one recording. Give it each stream's messages in order.
 
     Samples own their memory, so the messages' buffers may be reused once ``decode`` returns.
+    Triggers that stand among a camera's events go to its triggers stream, unless it is ``ignored``.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, ignored: Collection[str] = ()) -> None:
+        self._ignored = ignored
+        self._origins = Origins()
+        self._packets: dict[str, PacketDecoder] = {}
         self._topics: dict[str, str] = {}
         self._series: dict[str, Callable[..., Sequence[Sample]]] = {}
         self._singles: dict[str, Callable[[Data], Snapshot | CameraInfo]] = {}
         self._counts: dict[str, int] = {}
 
     def add_stream(self, stream: str, topic: str, type_name: str, ros1: bool) -> None:
-        """Say how a stream is serialised. Saying so again keeps its count of messages."""
+        """Say how a stream is serialised. Saying so again keeps its counts and its clock."""
         kind, layout = STREAMS[stream].kind, types.layout_of(type_name)
-        if types.kind_of(layout) != ("image" if kind in ("depth", "seg") else kind):
+        if not types.can_feed(layout, kind):
             raise SettingsError(
                 f"{topic} has the type {type_name}, which cannot feed {stream}. "
                 f"Map {stream} to a topic that holds {kind} messages."
@@ -53,7 +59,11 @@ class BatchDecoder:
         if layout == types.EVENT_ARRAY:
             self._series[stream] = partial(decode_event_arrays, ros1=ros1)
         elif layout == types.EVENT_PACKET:
-            self._series[stream] = PacketDecoder(topic, ros1).decode
+            if stream not in self._packets:
+                self._packets[stream] = PacketDecoder(STREAMS[stream].sensor, self._origins)
+            self._series[stream] = partial(self._packets[stream].decode, ros1=ros1)
+        elif layout == types.DV_TRIGGER:
+            self._series[stream] = partial(decode_dv_triggers, ros1=ros1)
         elif kind == "imu":
             self._series[stream] = partial(decode_imu, layout=layout, ros1=ros1)
         elif kind in ("pose", "tf"):
@@ -66,8 +76,17 @@ class BatchDecoder:
             decode = decode_image if layout == types.IMAGE else decode_compressed_image
             self._singles[stream] = partial(decode, ros1=ros1, kind=kind)
 
+    def add_opening(self, stream: str, opening: Opening) -> None:
+        """Set a camera's clock by its first packets, before any of them is decoded."""
+        self._origins.add(STREAMS[stream].sensor, opening)
+
     def skip(self, stream: str, count: int) -> None:
-        """Count messages that will not be decoded, so that later samples keep their index."""
+        """Count messages that will not be decoded, so that later samples keep their index.
+
+        The gap that they leave in a driver's numbers is not counted as a loss again.
+        """
+        if stream in self._packets:
+            self._packets[stream].skip(count)
         self._counts[stream] = self._counts.get(stream, 0) + count
 
     def decode(self, messages: Sequence[MessageFields]) -> Batch:
@@ -88,7 +107,9 @@ class BatchDecoder:
             if stream in self._series:
                 samples = self._series[stream]([messages[at][2] for at in own], reject=reject)
                 arrival_ns = messages[own[-1]][1]
-                placed += [(own[0], Arrival(stream, sample, arrival_ns)) for sample in samples]
+                for sample in samples:
+                    if (name := _stream_of(sample, stream)) not in self._ignored:
+                        placed.append((own[0], Arrival(name, sample, arrival_ns)))
                 continue
             for index, position in enumerate(own, self._counts.get(stream, 0)):
                 _, arrival_ns, data = messages[position]
@@ -107,3 +128,12 @@ class BatchDecoder:
     def _reject(self, batch: Batch, stream: str, error: WireError) -> None:
         detail = f"{self._topics[stream]}: {error}"
         batch.losses.append(Loss(stream, error.cause, error.count, detail))
+
+
+def has_opening(stream: str, type_name: str) -> bool:
+    """Tell whether a topic's first packets are to be read ahead, for ``add_opening``."""
+    return STREAMS[stream].kind == "events" and types.layout_of(type_name) == types.EVENT_PACKET
+
+
+def _stream_of(sample: Sample, stream: str) -> str:
+    return stream_of("triggers", STREAMS[stream].sensor) if isinstance(sample, Triggers) else stream

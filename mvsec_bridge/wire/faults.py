@@ -43,5 +43,29 @@ class OffSensorError(WireError):
         self.count = count
 
 
+class MissingPacketsError(WireError):
+    cause = "packet_gap"
+
+    def __init__(self, count: int) -> None:
+        super().__init__(
+            "packets are missing, by the driver's own numbers. They were lost between the driver "
+            "and the recorder: give the driver a deeper queue and our Fast DDS profile."
+        )
+        self.count = count
+
+
+class UnplacedError(WireError):
+    """Counts events, because the rest of their messages is kept."""
+
+    cause = "events_unplaced"
+
+    def __init__(self, count: int) -> None:
+        super().__init__(
+            "the first events of an evt3 stream, or after a gap in it, are left out, as their "
+            "time or row was in a packet that is not there."
+        )
+        self.count = count
+
+
 Reject = Callable[[WireError], None]
 """Told of each bad message by a decoder that takes many at once and goes on with the rest."""

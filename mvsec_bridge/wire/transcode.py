@@ -171,6 +171,11 @@ def _copy_events(reader: Reader, writer: Writer) -> None:
     write_records(writer, width, height, target)
 
 
+def _copy_trigger(reader: Reader, writer: Writer) -> None:
+    for codes in ("B", "II"):
+        writer.numbers(codes, *reader.numbers(codes))
+
+
 _COPIERS: dict[str, Callable[[Reader, Writer], None]] = {
     **{layout: partial(_copy_stamped, shape=shape) for layout, shape in SHAPES.items()},
     types.EVENT_ARRAY: _copy_events,
@@ -180,4 +185,5 @@ _COPIERS: dict[str, Callable[[Reader, Writer], None]] = {
     types.COMPRESSED_IMAGE: _copy_compressed_image,
     types.CAMERA_INFO: _copy_camera_info,
     types.TF: _copy_tf,
+    types.DV_TRIGGER: _copy_trigger,
 }

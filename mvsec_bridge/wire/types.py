@@ -26,6 +26,7 @@ POSE = "geometry_msgs/msg/PoseStamped"
 POSE_WITH_COVARIANCE = "geometry_msgs/msg/PoseWithCovarianceStamped"
 TRANSFORM = "geometry_msgs/msg/TransformStamped"
 ODOMETRY = "nav_msgs/msg/Odometry"
+DV_TRIGGER = "dv_ros2_msgs/msg/Trigger"
 TF = "tf2_msgs/msg/TFMessage"
 
 _ROS1_TF = "tf/msg/tfMessage"
@@ -57,6 +58,7 @@ _KINDS: dict[str, Kind] = {
     TRANSFORM: "pose",
     ODOMETRY: "pose",
     TF: "tf",
+    DV_TRIGGER: "triggers",
 }
 
 
@@ -75,6 +77,13 @@ def layout_of(type_name: str) -> str:
 def kind_of(type_name: str) -> Kind | None:
     """Return the kind of stream that a type feeds. Depth and labels count as ``image``."""
     return _KINDS.get(layout_of(type_name))
+
+
+def can_feed(type_name: str, kind: Kind) -> bool:
+    """Tell whether a type can feed a stream. An ``EventPacket`` may hold triggers alone."""
+    if kind == "triggers" and layout_of(type_name) == EVENT_PACKET:
+        return True
+    return kind_of(type_name) == ("image" if kind in ("depth", "seg") else kind)
 
 
 def ros2_type(type_name: str) -> str:

@@ -130,6 +130,6 @@ def event_array(form, rows, type_name=types.EVENT_ARRAY, frame_id="", width=346,
 
 
 def event_packet(form, encoding, payload, type_name=types.EVENT_PACKET, **given):
-    fields = {"header": header(), "width": 346, "height": 260, "time_base": STAMP_NS}
+    fields = {"header": header(), "width": 346, "height": 260, "time_base": STAMP_NS, "seq": 0}
     fields |= {"is_bigendian": False, "encoding": encoding, "events": bytes(payload)}
     return serialised(form, type_name, **fields | given)[0]

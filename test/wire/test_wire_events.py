@@ -31,7 +31,7 @@ CODES = {
     "libcaer_cmp": {0: "high", 1: "low", 2: "fixed", 3: "one", 4: "base", 5: 8},
     "evt3": {8: "high", 6: "low", 0: "fixed", 2: "one", 3: "base", 5: 8, 4: 12},
 }
-SKIPPED = {"libcaer_cmp": [6, 9, 15], "evt3": [7, 10, 14, 15]}
+SKIPPED = {"libcaer_cmp": [6, 9, 15], "evt3": [7, 14, 15]}
 
 
 def random_events(count, seed=0, width=346, height=260, span_us=50_000):
@@ -125,10 +125,10 @@ def words(*values):
 
 
 def reference(encoding, packets, width, height):
-    """Decode (stamp, time base, words) one word at a time. Also count events off the sensor."""
+    """Decode (stamp, time base, words) one word at a time. Also count the events left out."""
     rows, outside = [], 0
     high = low = fixed = base = base_p = wraps = 0
-    has_high, origin_ns = False, None
+    has_high, has_row, origin_ns = False, encoding == "libcaer_cmp", None
     for packet_ns, base_ns, payload in packets:
         if encoding == "libcaer_cmp":
             high, low, origin_ns = 0, 0, base_ns
@@ -143,7 +143,7 @@ def reference(encoding, packets, width, height):
                 if origin_ns is None and has_high:
                     origin_ns = packet_ns - 1000 * (2**24 * wraps + 4096 * high + low)
             elif action == "fixed":
-                fixed = value & 0x7FF
+                fixed, has_row = value & 0x7FF, True
             elif action == "base":
                 base, base_p = value & 0x7FF, value >> 11
             elif action == "one":
@@ -151,7 +151,10 @@ def reference(encoding, packets, width, height):
             elif action:
                 emitted = [(base + bit, base_p) for bit in range(action) if value >> bit & 1]
                 base += action
-            for free, p in emitted if origin_ns is not None else []:
+            if origin_ns is None or not has_row:
+                outside += len(emitted)
+                continue
+            for free, p in emitted:
                 x, y = (fixed, free) if encoding == "libcaer_cmp" else (free, fixed)
                 t_ns = origin_ns + 1000 * (2**24 * wraps + 4096 * high + low)
                 if x < width and y < height:
@@ -181,7 +184,7 @@ def test_any_words_in_any_batches_equal_a_loop_over_each_word(encoding, seed, pi
         patch.setattr(event_words, "PIECE_WORDS", piece_words)
         rows, losses = decode_events(types.EVENT_PACKET, form, *split(messages, rng))
         (*whole,), _ = decode("events_left", types.EVENT_PACKET, form, messages)
-    assert {loss.cause for loss in losses} <= {"events_off_sensor"}
+    assert {loss.cause for loss in losses} <= {"events_off_sensor", "events_unplaced"}
     assert (rows, sum(loss.messages for loss in losses)) == reference(encoding, packets, **size)
     counts = {len(reference(encoding, packets[:end], **size)[0]) for end in range(6)}
     starts = [start for sample in whole for start in sample.message_starts.tolist()]
@@ -266,7 +269,11 @@ def test_a_packet_of_too_many_events_is_refused_before_it_is_unpacked():
             {"on": 181_908, "off": 152_423, "x": 111651612, "y": 82801007}
             | {"t_ns": 15762826572202229126},
         ),
-        ("test_data_mono_cd", {"on": 50, "off": 50, "x": 34450, "y": 26450, "t_ns": 4950000}),
+        (
+            "test_data_mono_cd",
+            {"on": 50, "off": 50, "x": 34450, "y": 26450}
+            | {"first_us": 1639872000000000, "since_first_us": 4950},
+        ),
     ],
 )
 def test_real_packets_give_their_published_sums(real_data, name, expected):
@@ -275,7 +282,7 @@ def test_real_packets_give_their_published_sums(real_data, name, expected):
     messages = [data for _, _, data in bags.messages()]
     batches = split(messages, np.random.default_rng(0))
     samples, losses = decode("events_left", topic.type, "ros1" if topic.ros1 else "cdr", *batches)
-    events = Events.concatenate(samples)
+    events = Events.concatenate([sample for sample in samples if isinstance(sample, Events)])
     t_us = events.t_ns // 1000
     found = {"on": events.p.sum(), "off": (~events.p).sum(), "x": events.x.sum()}
     found |= {"y": events.y.sum(), "t_ns": events.t_ns.view(np.uint64).sum()}

@@ -1,8 +1,7 @@
 """``event_camera_msgs/EventPacket``: its checks, and the clock of each encoding."""
 
-import logging
 from collections.abc import Sequence
-from functools import lru_cache, reduce
+from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter
 from typing import cast
@@ -10,8 +9,12 @@ from typing import cast
 import numpy as np
 
 from mvsec_bridge.model.limits import MAX_PACKET_EVENTS
-from mvsec_bridge.model.samples import Array, Events
+from mvsec_bridge.model.samples import Array, Events, Triggers
+from mvsec_bridge.wire import triggers
 from mvsec_bridge.wire.events.arrays import empty_events, join_events, pieces
+from mvsec_bridge.wire.events.evt3 import PERIOD_NS, Evt3Decoder, undefined_words
+from mvsec_bridge.wire.events.numbering import Numbering, Step
+from mvsec_bridge.wire.events.origins import Origins, Reading, reading_of
 from mvsec_bridge.wire.events.packet_fields import Packet, PacketReader
 from mvsec_bridge.wire.events.words import (
     CODE_SHIFT,
@@ -19,28 +22,28 @@ from mvsec_bridge.wire.events.words import (
     LIBCAER_CMP,
     NS_PER_HIGH,
     NS_PER_LOW,
-    PAYLOAD_MASK,
     WordDecoder,
     count_events,
 )
 from mvsec_bridge.wire.faults import (
     EncodingError,
     MalformedError,
+    MissingPacketsError,
     OffSensorError,
     OversizedError,
     Reject,
+    UnplacedError,
     WireError,
 )
 from mvsec_bridge.wire.fields import NS_PER_S, Data
 from mvsec_bridge.wire.pictures import check_image_size
-
-logger = logging.getLogger(__name__)
 
 DIALECTS = {"libcaer_cmp": LIBCAER_CMP, "evt3": EVT3}
 
 _RECORDS = {
     "libcaer": np.dtype([("address", "<u4"), ("t_us", "<i4")]),
     "mono": np.dtype([("dt_ns", "<u4"), ("x", "<u2"), ("y_p", "<u2")]),
+    "trigger": triggers.RECORD,
 }
 _UNIT_BYTES = dict.fromkeys(DIALECTS, 2) | dict.fromkeys(_RECORDS, 8)
 _MOST_EVENTS_A_BYTE = 6
@@ -50,47 +53,116 @@ _MAX_TIME_BASE_NS = 2**62
 _LIBCAER_PERIOD_US = 2**31
 _CMP_ZERO_TIME = np.array([LIBCAER_CMP.high, LIBCAER_CMP.low], "<u2") << CODE_SHIFT
 
-_EVT3_UNDEFINED_CODES = (1, 9, 11, 12, 13)
-# Sensors let time-high fall back a little without having wrapped.
-_EVT3_JITTER = 10
-# Between headers further apart than this, the 16.8 s sensor clock cannot be followed.
-_EVT3_STEPS_NS = range(-NS_PER_S, 16 * NS_PER_S)
+# Between headers further apart than this, evt3's 16.8 s clock cannot be followed from word to word.
+_STEPS_NS = range(-NS_PER_S, 16 * NS_PER_S)
+_RETURN_NS = NS_PER_S // 2
+
+
+class _Run:
+    """Packets with nothing missing between them, and so with one origin."""
+
+    def __init__(self, origin_ns: int | None, is_new: bool) -> None:
+        self.evt3 = Evt3Decoder()
+        self.origin_ns = origin_ns
+        """Where the sensor's clock began, give or take whole periods, if that is known."""
+        self.is_new = is_new
+        self.zero_ns: int | None = None
+        """What is added to the run's own times, from its first on."""
+
+    def after_gap(self) -> "_Run":
+        return _Run(self.origin_ns, self.is_new)
 
 
 class PacketDecoder:
     """Decodes the packets of one topic, in order. The result does not depend on the batching."""
 
-    def __init__(self, topic: str, ros1: bool) -> None:
-        self._topic = topic
-        self._reader = PacketReader(ros1)
+    def __init__(self, camera: str, origins: Origins) -> None:
+        self._camera, self._origins = camera, origins
+        self._readers = {ros1: PacketReader(ros1) for ros1 in (False, True)}
+        self._numbering = Numbering()
         self._libcaer_cmp = WordDecoder(LIBCAER_CMP)
-        self._evt3 = _Evt3Run(topic)
-        self._evt3_stamp_ns = 0
+        self._run = _Run(None, is_new=False)
+        self._stamp_ns = 0
+        self._leap_ns = -(2**63)
+        self._has_gap = False
 
-    def decode(self, messages: Sequence[Data], reject: Reject) -> list[Events]:
-        packets = []
+    def skip(self, count: int) -> None:
+        """Expect a gap here that is counted elsewhere."""
+        self._numbering.skip(count)
+        self._has_gap |= count > 0
+
+    def decode(
+        self, messages: Sequence[Data], ros1: bool, reject: Reject
+    ) -> list[Events | Triggers]:
+        read, follow = self._readers[ros1].read, self._numbering.follow
+        parts: list[Events | Triggers] = []
+        held: list[Packet] = []
         for data in messages:
             try:
-                packet = self._reader.read(data)
+                packet = read(data)
                 _check(packet)
             except WireError as error:
                 reject(error)
+                self.skip(1)
                 continue
+            step = follow(packet.seq, packet.stamp_ns)
+            step_ns, self._stamp_ns = packet.stamp_ns - self._stamp_ns, packet.stamp_ns
+            # Headers that come back from a leap were wrong, and so is the origin that they gave.
+            has_leapt = step_ns not in _STEPS_NS or abs(step_ns + self._leap_ns) < _RETURN_NS
+            if step is not Step.NEXT or self._has_gap or has_leapt:
+                parts += self._decode_run(held, reject)
+                held = []
+                self._begin_run(step is Step.RESTART, step_ns if has_leapt else None)
             if packet.payload:
-                packets.append(packet)
-        parts = []
+                held.append(packet)
+        parts += self._decode_run(held, reject)
+        if missing := self._numbering.take_missing():
+            reject(MissingPacketsError(missing))
+        events = join_events([part for part in parts if isinstance(part, Events)])
+        edges = [part for part in parts if isinstance(part, Triggers) and len(part)]
+        return [*events, triggers.join_triggers(edges)] if edges else [*events]
+
+    def _begin_run(self, has_restarted: bool, leap_ns: int | None) -> None:
+        self._has_gap = False
+        if leap_ns is None and not has_restarted:
+            self._run = self._run.after_gap()
+            return
+        # A bag that loops goes back to a clock that is known.
+        self._run = _Run(None, is_new=has_restarted and (leap_ns or 0) >= 0)
+        self._leap_ns = leap_ns or self._leap_ns
+
+    def _zero_ns(self, reading: Reading) -> int:
+        """Return what takes the sensor's time to the host's. The header tells the wraps."""
+        run = self._run
+        if run.origin_ns is None:
+            run.origin_ns = self._origins.find(self._camera, reading, run.is_new)
+        return reading.stamp_ns - reading.delay_ns(run.origin_ns) - reading.sensor_ns
+
+    def _decode_run(self, packets: Sequence[Packet], reject: Reject) -> list[Events | Triggers]:
+        parts: list[Events | Triggers] = []
         for (encoding, *size), group in groupby(packets, attrgetter("encoding", "width", "height")):
-            run = list(group)
+            alike = list(group)
+            decoded: Sequence[Events | Triggers]
             if encoding == "evt3":
-                decoded = self._decode_evt3(run, reject)
+                decoded = self._decode_evt3(alike, reject)
             elif encoding == "libcaer_cmp":
-                decoded = [self._decode_libcaer_cmp(run)]
+                decoded = [self._decode_libcaer_cmp(alike)]
             else:
-                decoded = [_decode_records(run)]
-            for events in decoded:
-                events.width, events.height = size
-                parts.append(_on_sensor(events, reject) if encoding in DIALECTS else events)
-        return join_events(parts)
+                decoded = [self._decode_records(alike)]
+            for part in decoded:
+                if isinstance(part, Events):
+                    part.width, part.height = size
+                    part = _on_sensor(part, reject) if encoding in DIALECTS else part
+                parts.append(part)
+        return parts
+
+    def _decode_records(self, packets: Sequence[Packet]) -> Events | Triggers:
+        bases_ns = np.array([packet.time_base_ns for packet in packets], np.int64)
+        if reading := reading_of(packets[0]):
+            bases_ns += self._zero_ns(reading)
+        if packets[0].encoding == "trigger":
+            return triggers.decode_trigger_records([packet.payload for packet in packets], bases_ns)
+        return _decode_event_records(packets, bases_ns)
 
     def _decode_libcaer_cmp(self, packets: Sequence[Packet]) -> Events:
         # The time restarts in every message. Words that say so let them be decoded as one.
@@ -103,77 +175,35 @@ class PacketDecoder:
 
         return self._libcaer_cmp.decode(words, offsets, high_times)
 
-    def _decode_evt3(self, packets: Sequence[Packet], reject: Reject) -> list[Events]:
-        parts = []
-        held: list[Packet] = []
-        for packet in packets:
-            if packet.stamp_ns - self._evt3_stamp_ns not in _EVT3_STEPS_NS:
-                parts += self._evt3.decode(held, reject)
-                self._evt3, held = _Evt3Run(self._topic), []
-            self._evt3_stamp_ns = packet.stamp_ns
-            held.append(packet)
-        return parts + self._evt3.decode(held, reject)
-
-
-class _Evt3Run:
-    """evt3 on one run of the clock. Its first whole time is taken to be that packet's stamp."""
-
-    def __init__(self, topic: str) -> None:
-        self._topic = topic
-        self._words = WordDecoder(EVT3)
-        self._has_time = False
-        self._high: int | None = None
-        self._wraps = 0
-        self._origin_ns = 0
-
-    def decode(self, packets: Sequence[Packet], reject: Reject) -> list[Events]:
+    def _decode_evt3(self, packets: Sequence[Packet], reject: Reject) -> list[Events | Triggers]:
         words, offsets = _join_words(packets)
-        codes = (words >> CODE_SHIFT).astype(np.uint8)
-        undefined = reduce(np.logical_or, (codes == code for code in _EVT3_UNDEFINED_CODES))
-        if undefined.any():
-            damaged = np.maximum.reduceat(undefined, offsets).tolist()
-            for _ in range(sum(damaged)):
+        if not (undefined := undefined_words(words)).any():
+            return self._decode_words(packets, words, offsets, reject)
+        parts = []
+        damaged = np.maximum.reduceat(undefined, offsets).tolist()
+        for packet, is_damaged in zip(packets, damaged, strict=True):
+            if is_damaged:
                 reject(MalformedError("an evt3 packet holds a word with an undefined code"))
-            packets = [packet for packet, bad in zip(packets, damaged, strict=True) if not bad]
-            words, offsets = _join_words(packets)
-        start = 0 if self._has_time else self._find_time(packets, words, offsets)
-        if start == len(words):
+                self._run = self._run.after_gap()
+            else:
+                parts += self._decode_words([packet], *_join_words([packet]), reject)
+        return parts
+
+    def _decode_words(
+        self, packets: Sequence[Packet], words: Array, offsets: Array, reject: Reject
+    ) -> list[Events | Triggers]:
+        run = self._run
+        events, edges, unplaced = run.evt3.decode(words, offsets)
+        if unplaced:
+            reject(UnplacedError(unplaced))
+        if run.evt3.first_ns is None:
             return []
-        return [self._words.decode(words[start:], offsets - start, self._high_times)]
-
-    def _find_time(self, packets: Sequence[Packet], words: Array, offsets: Array) -> int:
-        """Consume the words before the first time-low that follows a time-high, and count them."""
-        codes = words >> CODE_SHIFT
-        after_high = np.logical_or.accumulate(codes == EVT3.high) | (self._high is not None)
-        whole = after_high & (codes == EVT3.low)
-        self._has_time = bool(whole.any())
-        start = int(whole.argmax()) if self._has_time else len(words)
-        if timeless := len(self._words.decode(words[:start], offsets[:1], self._high_times)):
-            logger.warning(
-                "%s: skipped %d events that come before the first time in the evt3 stream.",
-                self._topic,
-                timeless,
-            )
-        if self._has_time and self._high is not None:
-            low_ns = (int(words[start]) & PAYLOAD_MASK) * NS_PER_LOW
-            stamp_ns = packets[int(offsets.searchsorted(start, side="right")) - 1].stamp_ns
-            self._origin_ns, self._wraps = stamp_ns - self._high * NS_PER_HIGH - low_ns, 0
-            # Setting time-high again moves its register onto the new origin.
-            again = np.array([EVT3.high << CODE_SHIFT | self._high], np.uint16)
-            self._words.decode(again, offsets[:1], self._high_times)
-        return start
-
-    def _high_times(self, positions: Array, payloads: Array) -> tuple[Array, Array]:
-        # Sensors repeat time-high hundreds of times before it changes.
-        is_new = np.ones(len(payloads), bool)
-        is_new[1:] = payloads[1:] != payloads[:-1]
-        highs = payloads.compress(is_new).astype(np.int64)
-        if len(highs):
-            previous = np.concatenate([[self._high or 0], highs[:-1]])
-            wraps = (previous - highs > _EVT3_JITTER).cumsum() + self._wraps
-            self._high, self._wraps = int(highs[-1]), int(wraps[-1])
-            highs += wraps << CODE_SHIFT
-        return positions.compress(is_new), highs * NS_PER_HIGH + self._origin_ns
+        if run.zero_ns is None:
+            stamp_ns = packets[run.evt3.first_message].stamp_ns
+            run.zero_ns = self._zero_ns(Reading(stamp_ns, run.evt3.first_ns, PERIOD_NS))
+        events.t_ns += run.zero_ns
+        edges.t_ns += run.zero_ns
+        return [events, edges]
 
 
 @lru_cache(maxsize=16)
@@ -228,7 +258,7 @@ def _join_words(packets: Sequence[Packet], prefix: bytes = b"") -> tuple[Array, 
     return np.frombuffer(prefix.join([b"", *payloads]), "<u2"), sizes.cumsum() - sizes
 
 
-def _decode_records(packets: Sequence[Packet]) -> Events:
+def _decode_event_records(packets: Sequence[Packet], bases_ns: Array) -> Events:
     """Decode ``libcaer`` or ``mono``, which spend 8 bytes on each event."""
     record = _RECORDS[packets[0].encoding]
     is_mono = packets[0].encoding == "mono"
@@ -251,7 +281,7 @@ def _decode_records(packets: Sequence[Packet]) -> Events:
     if not is_mono:
         _unroll_libcaer(events.t_ns, starts, counts)
         events.t_ns *= NS_PER_LOW
-    events.t_ns += np.array([packet.time_base_ns for packet in packets], np.int64).repeat(counts)
+    events.t_ns += bases_ns.repeat(counts)
     events.message_starts = starts
     return events
 

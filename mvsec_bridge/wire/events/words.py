@@ -13,7 +13,8 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from mvsec_bridge.model.samples import Array, Events
+from mvsec_bridge.model.samples import Array, Events, Triggers
+from mvsec_bridge.wire.triggers import join_triggers
 
 NS_PER_LOW = 1000
 NS_PER_HIGH = 4096 * NS_PER_LOW
@@ -37,6 +38,7 @@ class Dialect:
     single: int
     vectors: tuple[tuple[int, int], ...]
     fixed_is_x: bool
+    trigger: int | None = None
 
     @cached_property
     def widths(self) -> Array:
@@ -56,7 +58,14 @@ class Dialect:
 
 LIBCAER_CMP = Dialect(high=0, low=1, fixed=2, base=4, single=3, vectors=((5, 8),), fixed_is_x=True)
 EVT3 = Dialect(
-    high=8, low=6, fixed=0, base=3, single=2, vectors=((5, 8), (4, 12)), fixed_is_x=False
+    high=8,
+    low=6,
+    fixed=0,
+    base=3,
+    single=2,
+    vectors=((5, 8), (4, 12)),
+    fixed_is_x=False,
+    trigger=10,
 )
 
 HighTimes = Callable[[Array, Array], tuple[Array, Array]]
@@ -79,6 +88,12 @@ class WordDecoder:
         self.dialect = dialect
         self._high_ns = self._low = self._fixed = 0
         self._base = self._base_polarity = 0
+        self._triggers: list[Triggers] = []
+
+    def take_triggers(self) -> Triggers:
+        """Return the triggers that stood among the events since the last call."""
+        parts, self._triggers = self._triggers, []
+        return join_triggers(parts)
 
     def decode(self, words: Array, message_offsets: Array, high_times: HighTimes) -> Events:
         """Decode the joined words of messages that begin at ``message_offsets``."""
@@ -131,6 +146,12 @@ class WordDecoder:
         firsts = _after(0, positions.searchsorted(np.append(at - start, len(words))))
         t_ns = highs_ns.repeat(firsts[1:] - firsts[:-1])
         t_ns += np.multiply(lows.take(seen & 0xFFFF), NS_PER_LOW, dtype=np.int32)
+        if dialect.trigger and len(triggers_at := (codes == dialect.trigger).nonzero()[0]):
+            times_ns = highs_ns.take(at.searchsorted(triggers_at + start))
+            times_ns += lows.take(counters.take(triggers_at) & 0xFFFF).astype(np.int64) * NS_PER_LOW
+            triggers = words.take(triggers_at)
+            ids = (triggers >> 8 & 15).astype(np.int32)
+            self._triggers.append(Triggers(times_ns, ids, triggers & 1 != 0))
         self._high_ns, self._low, self._fixed = int(highs_ns[-1]), int(lows[-1]), int(fixeds[-1])
         x, y = (fixed, free) if dialect.fixed_is_x else (free, fixed)
         return Events(t_ns, x, y, p), positions

@@ -1,0 +1,2 @@
+int8 type
+builtin_interfaces/Time timestamp
