@@ -5,6 +5,6 @@
     events: true
     frames: true
     imu: true
-    triggers: false
+    triggers: true
     noise_filtering: false
     transform_imu_to_camera_frame: false

@@ -2,7 +2,7 @@
 /**:
   ros__parameters:
     device_type: davis
-    encoding: libcaer_cmp
+    encoding: libcaer     # libcaer_cmp puts some events on wrong rows
     event_message_time_threshold: 0.001
     dvs_enabled: true
     aps_enabled: true     # frames add noise events; stereo_rig.yaml says how to do without

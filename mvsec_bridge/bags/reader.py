@@ -107,12 +107,13 @@ class Bags:
             if run:
                 yield run
 
-    def files_of(self, topic: BagTopic, first_ns: int, last_ns: int) -> list[Path]:
+    def files_of(self, forms: Iterable[BagTopic], first_ns: int, last_ns: int) -> list[Path]:
         """Return the files in which a topic runs between two record times."""
         files: dict[Path, None] = {}
+        keys = set(map(_key, forms))
         for storage in self._storages:
             for channel, (_, start_ns, end_ns) in storage.totals.channels.items():
-                is_topic = _key(storage.channels[channel]) == _key(topic)
+                is_topic = _key(storage.channels[channel]) in keys
                 if is_topic and start_ns <= last_ns and first_ns <= end_ns:
                     files[storage.name] = None
         return list(files)

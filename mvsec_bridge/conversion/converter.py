@@ -21,6 +21,9 @@ log = logging.getLogger(__name__)
 
 # Each staged recording holds a lock file open.
 _MAX_STAGED = 200
+# What a whole input never held: pictures that someone left out of a folder, and packets that were
+# lost before they were recorded.
+_NO_DAMAGE = ("missing_file", "packet_gap", "events_unplaced")
 
 
 class Converter:
@@ -127,9 +130,8 @@ class Converter:
 
 
 def _first_damage(manifests: list[Manifest]) -> str | None:
-    """Pictures that an index lists but a folder lacks are a subset that someone chose."""
     losses = (loss for manifest in manifests for loss in manifest.losses)
-    return next((s.detail for s in losses if not (s.stream and s.cause == "missing_file")), None)
+    return next((s.detail for s in losses if not (s.stream and s.cause in _NO_DAMAGE)), None)
 
 
 def _portable(task: Task) -> Task:

@@ -16,7 +16,7 @@ from mvsec_bridge.dataset.frame import Frame
 from mvsec_bridge.dataset.sequences import Lazy
 from mvsec_bridge.dataset.stored import StoredEpisode
 from mvsec_bridge.geometry.view import View
-from mvsec_bridge.model.samples import Array, Imu
+from mvsec_bridge.model.samples import Array, Imu, Triggers
 from mvsec_bridge.model.streams import SIDES
 from mvsec_bridge.parquet.arrays import to_numpy
 
@@ -82,6 +82,13 @@ class Episode(Lazy[Frame]):
     def imu(self, sensor: str, start_ns: int, end_ns: int) -> Imu:
         """Return the readings of ``left``, ``right``, ``visensor`` or ``cust_imu``."""
         return self.stored.imu(sensor, exact_ns(start_ns), exact_ns(end_ns))
+
+    def triggers(
+        self, side: str = "left", start_ns: int | None = None, end_ns: int | None = None
+    ) -> Triggers:
+        """Return the edges on a camera's trigger inputs, by default all of them."""
+        start_ns, end_ns = (None if t_ns is None else exact_ns(t_ns) for t_ns in (start_ns, end_ns))
+        return self.stored.triggers(side, start_ns, end_ns)
 
     def pose_at(self, t_ns: int) -> Array:
         """Return the 4×4 from the rows' left camera to the world. It is NaN where unknown."""

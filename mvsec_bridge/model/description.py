@@ -9,6 +9,11 @@ from mvsec_bridge.model.calibration import Calibration
 from mvsec_bridge.model.samples import Batch
 from mvsec_bridge.model.settings import Span
 
+MOVED_ROWS_NOTE = (
+    "The events were recorded as libcaer_cmp, whose encoder puts some of them up to 7 rows off. "
+    "No decoder can undo that. For new recordings, set the driver's encoding to libcaer."
+)
+
 
 @dataclass(frozen=True)
 class TopicInfo:

@@ -14,6 +14,7 @@ from mvsec_bridge.model.rig import Rig
 from mvsec_bridge.model.samples import Array
 from mvsec_bridge.model.settings import Settings
 from mvsec_bridge.model.shapes import Direction, Matrix4, OffsetNs
+from mvsec_bridge.model.streams import STREAMS, stream_of
 
 PoseStream = Literal["pose", "odometry", "tf_pose", "lidar_odometry"]
 
@@ -87,6 +88,12 @@ class Plan(_Choices):
     @property
     def unused_streams(self) -> list[str]:
         return sorted(self.rig.topics.keys() - self.streams)
+
+    def offset_ns(self, stream: str) -> int:
+        """Return what is added to a stream's stamps. Triggers move with their camera's events."""
+        if stream not in self.time_offsets_ns and STREAMS[stream].kind == "triggers":
+            stream = stream_of("events", STREAMS[stream].sensor)
+        return self.time_offsets_ns.get(stream, 0)
 
     def stored(self) -> "Plan":
         """Return a copy for a manifest or another process. The pairs may hold a whole source."""

@@ -72,11 +72,14 @@ class Pipeline:
 
     def feed(self, batch: Batch) -> None:
         for stream, sample, arrival_ns in batch.arrivals:
+            # Triggers come with a camera's events, so they are decoded even when not wanted.
+            if self.plan.settings.topics.get(stream) == "":
+                continue
             if isinstance(sample, CameraInfo) or STREAMS[stream].latched:
                 assert isinstance(sample, CameraInfo | Poses)
                 self._latch(stream, sample)
             elif isinstance(sample, Snapshot) or len(sample):
-                if offset_ns := self.plan.time_offsets_ns.get(stream):
+                if offset_ns := self.plan.offset_ns(stream):
                     sample = shifted(sample, offset_ns)
                 self._deliver(self._timeline.place(stream, sample))
                 if arrival_ns is not None and self._timeline.is_current(stream):

@@ -7,6 +7,7 @@ from statistics import median_high, median_low
 import numpy as np
 
 from mvsec_bridge.episodes.format.manifest import Manifest
+from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.report.excerpt import REACH_NS
 from mvsec_bridge.report.measurements import Measurements
 from mvsec_bridge.report.stereo import Stereo
@@ -91,6 +92,9 @@ def _streams(manifest: Manifest, found: Measurements) -> Iterator[Check]:
     reach_s = REACH_NS / 1e9
     timed = [stream for stream in found.streams if np.isfinite(stream.start_s)]
     heard = {stream.stream for stream in timed} | {"tf_static", *manifest.plan.unused_streams}
+    # A trigger input may rest at any time, and for any time.
+    triggers = {name for name, stream in STREAMS.items() if stream.kind == "triggers"}
+    timed, heard = [stream for stream in timed if stream.stream not in triggers], heard | triggers
     if silent := [s for s in manifest.plan.rig.topics if s not in heard and "camera_info" not in s]:
         text = f"Nothing came from {', '.join(silent)}."
         yield Check("streams", WARNING, text, "Check the topic and its driver.")

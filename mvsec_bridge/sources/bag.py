@@ -8,15 +8,15 @@ from pathlib import Path
 
 from mvsec_bridge.bags import BagTopic, open_bags
 from mvsec_bridge.bags.merge import Gap
-from mvsec_bridge.model.description import TopicInfo
 from mvsec_bridge.model.errors import SettingsError
 from mvsec_bridge.model.samples import Batch, Loss
 from mvsec_bridge.model.settings import Settings, Span, ns_to_seconds
 from mvsec_bridge.model.streams import STREAMS
+from mvsec_bridge.sources.bag_topics import joined_topics, read_opening
 from mvsec_bridge.sources.names import names_from_path
 from mvsec_bridge.sources.topics import describe, is_tum_rig, mapping_problem
 from mvsec_bridge.sync.association import pair_stamps
-from mvsec_bridge.wire.batches import BatchDecoder, MessageFields
+from mvsec_bridge.wire.batches import BatchDecoder, MessageFields, has_opening
 from mvsec_bridge.wire.faults import WireError
 from mvsec_bridge.wire.fields import Reader
 from mvsec_bridge.wire.types import COMPRESSED_IMAGE, EVENT_PACKET, kind_of, layout_of
@@ -42,7 +42,7 @@ class BagSource:
         self._bags = bags = open_bags(paths)
         self._settings = settings
         self.files = bags.files
-        infos = {TopicInfo(t.name, t.type, t.count, t.first_ns, t.last_ns): t for t in bags.topics}
+        infos = joined_topics(bags.topics)
         if problem := mapping_problem(list(infos), settings):
             raise SettingsError(f"{paths[0]}: {problem}")
         if settings.start_ns > bags.last_ns - bags.first_ns:
@@ -51,7 +51,13 @@ class BagSource:
                 f"({ns_to_seconds(bags.last_ns - bags.first_ns)} s). Give an earlier start."
             )
         self.description = description = describe("bag", list(infos), settings)
-        self._topics = {stream: infos[info] for stream, info in description.streams.items()}
+        self._forms = {stream: infos[info] for stream, info in description.streams.items()}
+        self._openings = {
+            stream: read_opening(bags, packets)
+            for stream, forms in self._forms.items()
+            if (packets := [form for form in forms if has_opening(stream, form.type)])
+        }
+        description.notes += {opening.note for opening in self._openings.values() if opening.note}
         names = names_from_path(Path(paths[0]))
         description.scene, description.trajectory, description.dataset = names
         if is_tum_rig(description):
@@ -70,16 +76,9 @@ class BagSource:
             description.calibration = calibration
 
     def _warn_of_unused_topics(self) -> None:
-        used = {topic.name for topic in self._topics.values()}
         ignores_events = "" in map(self._settings.topics.get, ("events_left", "events_right"))
         for topic in self.description.other_topics:
-            if topic.count and topic.name in used:
-                log.warning(
-                    "%s is recorded in two forms, and its %d messages as %s are left out. "
-                    "Convert the bags separately, or join them with to-ros2 first.",
-                    *(topic.name, topic.count, topic.type),
-                )
-            elif topic.count and kind_of(topic.type) == "events" and not ignores_events:
+            if topic.count and kind_of(topic.type) == "events" and not ignores_events:
                 log.warning(
                     "The events on %s are left out. To read them, map that topic to events_left or "
                     "events_right with --topics.",
@@ -90,11 +89,23 @@ class BagSource:
         decoder = BatchDecoder()
         streams_by_topic: dict[BagTopic, list[str]] = {}
         earlier = {}
-        for stream, topic in self._topics.items():
-            if stream in streams:
-                decoder.add_stream(stream, topic.name, topic.type, topic.ros1)
+        for stream, opening in self._openings.items():
+            decoder.add_opening(stream, opening)
+        for stream, forms in self._forms.items():
+            for topic in forms if stream in streams else ():
                 streams_by_topic.setdefault(topic, []).append(stream)
                 earlier[topic] = _LATCHED_MESSAGES.get(stream, 0)
+        # The forms that the decoder is not set to. It takes one layout of a stream at a time.
+        unset = set(streams_by_topic)
+
+        def set_decoder(topic: BagTopic) -> None:
+            for stream in streams_by_topic[topic]:
+                decoder.add_stream(stream, topic.name, topic.type, topic.ros1)
+                unset.update(self._forms[stream])
+                unset.difference_update(f for f in self._forms[stream] if _is_alike(f, topic))
+
+        for topic in streams_by_topic:
+            set_decoder(topic)
         bags, span = self._bags, span or self._settings.span
         start_ns = bags.first_ns + span.start_ns
         end_ns = None if span.end_ns is None else bags.first_ns + span.end_ns
@@ -116,10 +127,12 @@ class BagSource:
         for run in bags.runs(streams_by_topic, seek_ns, end_ns, earlier):
             for log_ns, topic, data in run:
                 is_gap = type(data) is Gap
-                if is_gap or log_ns >= until_ns or size >= _BATCH_BYTES:
+                if is_gap or log_ns >= until_ns or size >= _BATCH_BYTES or topic in unset:
                     if messages:
                         yield take_batch(log_ns)
                     size, until_ns = 0, log_ns + _BATCH_NS
+                    if topic in unset:
+                        set_decoder(topic)
                 for stream in streams_by_topic[topic]:
                     if is_gap:
                         decoder.skip(stream, data.messages)
@@ -133,13 +146,15 @@ class BagSource:
     def _with_file(self, loss: Loss, messages: Sequence[MessageFields]) -> Loss:
         """A decoder knows only the topic of a bad message."""
         span_ns = messages[0][1], messages[-1][1]
-        files = self._bags.files_of(self._topics[loss.stream], *span_ns) or self.files
+        files = self._bags.files_of(self._forms[loss.stream], *span_ns) or self.files
         return loss._replace(detail=f"{' or '.join(map(str, files))}, {loss.detail}")
 
     def pair_depth(self) -> dict[int, int]:
         """Pair colour with depth by TUM's rule, over the whole recording."""
-        image, depth = self._topics["image_left"], self._topics["depth_left"]
-        stamps_ns: dict[BagTopic, list[int]] = {image: [], depth: []}
+        images_ns: list[int] = []
+        depths_ns: list[int] = []
+        stamps_ns = dict.fromkeys(self._forms["image_left"], images_ns)
+        stamps_ns |= dict.fromkeys(self._forms["depth_left"], depths_ns)
         for run in self._bags.runs(stamps_ns):
             for _, topic, data in run:
                 if type(data) is not Gap:
@@ -147,7 +162,11 @@ class BagSource:
                         stamps_ns[topic].append(Reader(data, topic.ros1).header()[0])
         offsets_ns = self._settings.time_offsets_ns
         offset_ns = offsets_ns.get("depth_left", 0) - offsets_ns.get("image_left", 0)
-        return pair_stamps(stamps_ns[image], stamps_ns[depth], offset_ns=offset_ns)
+        return pair_stamps(images_ns, depths_ns, offset_ns=offset_ns)
+
+
+def _is_alike(one: BagTopic, other: BagTopic) -> bool:
+    return one.ros1 == other.ros1 and layout_of(one.type) == layout_of(other.type)
 
 
 class _DepthPairs(Mapping[int, int]):

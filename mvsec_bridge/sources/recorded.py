@@ -14,7 +14,7 @@ from mvsec_bridge.episodes.format.tables import TABLE_OF
 from mvsec_bridge.episodes.read.reader import EpisodeReader
 from mvsec_bridge.episodes.read.replay import Replay
 from mvsec_bridge.episodes.store.verify import check_shard
-from mvsec_bridge.model.description import Description, TopicInfo
+from mvsec_bridge.model.description import MOVED_ROWS_NOTE, Description, TopicInfo
 from mvsec_bridge.model.errors import InputError, SettingsError
 from mvsec_bridge.model.samples import Arrival, Batch, Timed, shifted
 from mvsec_bridge.model.settings import Settings, Span
@@ -72,6 +72,7 @@ class RecordedSource:
             camera_poses=tuple(plan.camera_poses),
             gravity=plan.gravity,
             time_offsets_ns=plan.user_time_offsets_ns,
+            notes=[note for note in plan.notes if note == MOVED_ROWS_NOTE],
         )
         # Images lead depth unasked only where the rig has that convention, as TUM's has.
         chose_images = (plan.settings.anchor, plan.anchor) == ("auto", "image")
@@ -117,7 +118,7 @@ class RecordedSource:
 
     def _open(self, stream: str) -> _Stored:
         record = self._manifest.streams[stream]
-        offset_ns = self._manifest.plan.time_offsets_ns.get(stream, 0)
+        offset_ns = self._manifest.plan.offset_ns(stream)
         first_ns, last_ns = (
             None if t_ns is None else t_ns - offset_ns for t_ns in (record.first_ns, record.last_ns)
         )

@@ -7,7 +7,7 @@ from mvsec_bridge.bags.storage import full_name
 from mvsec_bridge.model.description import Description, TopicInfo
 from mvsec_bridge.model.settings import Settings
 from mvsec_bridge.model.streams import CAMERAS, SECOND_PAIR, SIDES, STREAMS, stream_of
-from mvsec_bridge.wire.types import ODOMETRY, kind_of
+from mvsec_bridge.wire.types import ODOMETRY, can_feed, kind_of
 
 TUM_TOPICS = {"image_left": "/camera/rgb/image_color", "depth_left": "/camera/depth/image"}
 
@@ -161,6 +161,7 @@ def _choose_beside_events(choice: _Choice, side: str) -> None:
     if events and list(map(_folder, names)).count(folder) == 1:
         choice.take(f"image_{side}", [f"{folder}/{name}" for name in _IMAGE_NAMES])
         choice.take(f"imu_{side}", [f"{folder}/imu{end}" for end in ("", "/data", "/data_raw")])
+        choice.take(f"triggers_{side}", [f"{folder}/trigger", f"{folder}/triggers"])
         if _folder(choice.name(f"image_{side}") or events).startswith(folder):
             choice.take(f"camera_info_{side}", [f"{folder}/camera_info"])
 
@@ -201,8 +202,7 @@ def _choose_lone_series(choice: _Choice) -> None:
 
 
 def _fits(stream: str, topic: TopicInfo) -> bool:
-    kind = STREAMS[stream].kind
-    return kind_of(topic.type) == ("image" if kind in ("depth", "seg") else kind)
+    return can_feed(topic.type, STREAMS[stream].kind)
 
 
 def _folder(name: str) -> str:

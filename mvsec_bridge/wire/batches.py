@@ -1,6 +1,6 @@
 """Serialised messages to samples, a batch at a time."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
@@ -35,11 +35,10 @@ class BatchDecoder:
     """Decodes the streams of one recording. Give it each stream's messages in order.
 
     Samples own their memory, so the messages' buffers may be reused once ``decode`` returns.
-    Triggers that stand among a camera's events go to its triggers stream, unless it is ``ignored``.
+    Triggers that stand among a camera's events go to its triggers stream.
     """
 
-    def __init__(self, ignored: Collection[str] = ()) -> None:
-        self._ignored = ignored
+    def __init__(self) -> None:
         self._origins = Origins()
         self._packets: dict[str, PacketDecoder] = {}
         self._topics: dict[str, str] = {}
@@ -107,9 +106,10 @@ class BatchDecoder:
             if stream in self._series:
                 samples = self._series[stream]([messages[at][2] for at in own], reject=reject)
                 arrival_ns = messages[own[-1]][1]
-                for sample in samples:
-                    if (name := _stream_of(sample, stream)) not in self._ignored:
-                        placed.append((own[0], Arrival(name, sample, arrival_ns)))
+                placed += [
+                    (own[0], Arrival(_stream_of(sample, stream), sample, arrival_ns))
+                    for sample in samples
+                ]
                 continue
             for index, position in enumerate(own, self._counts.get(stream, 0)):
                 _, arrival_ns, data = messages[position]

@@ -21,7 +21,10 @@ _NOT_KEPT_WORDS = {
     ("depth",): "depth images are in no row and were not stored",
     ("lidar",): "lidar sweeps were not stored",
 }
-_LOSS_WORDS = {"events_off_sensor": "lost off the sensor"}
+_LOSS_WORDS = {
+    "events_off_sensor": "lost off the sensor",
+    "events_unplaced": "lost before their time or row was known",
+}
 
 
 def summarise(manifests: Sequence[Manifest]) -> str:

@@ -9,16 +9,16 @@ import numpy as np
 import pyarrow as pa
 
 from mvsec_bridge.episodes.format.manifest import Manifest, StreamRecord
-from mvsec_bridge.episodes.format.sample_columns import to_imu, to_poses
+from mvsec_bridge.episodes.format.sample_columns import to_imu, to_poses, to_triggers
 from mvsec_bridge.episodes.format.tables import TABLE_OF, TABLES
 from mvsec_bridge.episodes.read.event_reader import EventReader
 from mvsec_bridge.episodes.read.shard_reader import ShardReader
 from mvsec_bridge.model.errors import DatasetError
-from mvsec_bridge.model.samples import Cloud, Events, Image, Imu, Poses, Timed
+from mvsec_bridge.model.samples import Cloud, Events, Image, Imu, Poses, Timed, Triggers
 from mvsec_bridge.model.streams import SIDES, STREAMS, stream_of
 from mvsec_bridge.parquet.arrays import split_by, take, to_numpy
 
-Series = TypeVar("Series", Imu, Poses)
+Series = TypeVar("Series", Imu, Poses, Triggers)
 
 
 class EpisodeReader:
@@ -91,6 +91,11 @@ class EpisodeReader:
         if sensor == "visensor" and stream not in self.manifest.streams:
             stream = "cust_imu"
         return _sorted(to_imu(self._series(stream, start_ns, end_ns)))
+
+    def triggers(self, side: str, start_ns: int | None, end_ns: int | None) -> Triggers:
+        if side not in SIDES:
+            raise ValueError(f"Unknown side {side!r}. Give left or right.")
+        return _sorted(to_triggers(self._series(stream_of("triggers", side), start_ns, end_ns)))
 
     def poses(self, source: str) -> Poses:
         """Return a stream of ``poses/`` as it was received, sorted."""

@@ -151,6 +151,9 @@ class Health(QuietSink):
 
     def _is_silent(self, stream: str, topic: str) -> bool:
         tap = self._intake.taps.get(topic)
+        # A trigger input may rest for a whole recording.
+        if STREAMS[stream].kind == "triggers" and tap:
+            return False
         if STREAMS[stream].kind in ("tf", "camera_info") and (
             (tap and tap.received) or stream not in self._settings.topics
         ):

@@ -70,6 +70,7 @@ class Live:
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(node)
         self._is_ready = self._is_subscribed = self._has_played = False
+        self._is_looking_ahead = False
         self._first_at: float | None = None
         self._flush_at: float | None = None
         self._drain_all_at = 0.0
@@ -108,7 +109,8 @@ class Live:
                 self._report()
                 if not self._intake.backlog:
                     self._outputs.give_way(_PERIOD_S)
-                if not (self._session and self._intake.backlog and self._has_room()):
+                has_work = self._session and self._intake.backlog and not self._is_looking_ahead
+                if not (has_work and self._has_room()):
                     time.sleep(max(0.0, began + period_s - time.monotonic()))
             self._end_session(stop)
         finally:
@@ -201,6 +203,10 @@ class Live:
         session, backlog = self._session, self._intake.backlog
         if session is None:
             return
+        may_wait = self._intake.backlog_bytes <= _PLANNING_BYTES
+        self._is_looking_ahead = not session.look_ahead(may_wait)
+        if self._is_looking_ahead:
+            return
         while backlog and self._has_room():
             session.feed_batch()
             if time.monotonic() >= until:
@@ -214,7 +220,11 @@ class Live:
     def _report(self) -> None:
         if self._announced and self._is_subscribed and self._is_ready:
             intake = self._intake
-            passed = {topic: intake.passed[topic] for topic in intake.taps}
+            counts = intake.passed.copy()
+            # The player stays less far ahead than a camera's clock needs.
+            if self._is_looking_ahead:
+                counts.update(tap.topic for _, tap, _ in intake.backlog)
+            passed = {topic: counts[topic] for topic in intake.taps}
             self._follower.report(self._announced, passed, idle=not intake.backlog)
 
     def _end_session(self, stop: Stop | None) -> None:
@@ -223,6 +233,8 @@ class Live:
         intake.drain()
         if self._session is None and self._has_data():
             self._plan()
+        if self._session:
+            self._session.look_ahead(may_wait=False)
         deadline = None
         while self._session and intake.backlog:
             if stop and deadline is None:

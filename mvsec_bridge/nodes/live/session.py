@@ -1,9 +1,11 @@
 """One plan's worth of live input: the backlog, decoded in batches and fed to a pipeline."""
 
+import logging
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
+from itertools import groupby, islice
 from pathlib import Path
 
 from mvsec_bridge.model.calibration import Calibration
@@ -15,11 +17,16 @@ from mvsec_bridge.nodes.live.intake import MESSAGE_OVERHEAD_BYTES, Intake, Tap
 from mvsec_bridge.pipeline.flow import Pipeline
 from mvsec_bridge.pipeline.planning import make_plan
 from mvsec_bridge.pipeline.sinks import OpenSink
-from mvsec_bridge.wire.batches import BatchDecoder, Message
+from mvsec_bridge.wire.batches import BatchDecoder, Message, has_opening
+from mvsec_bridge.wire.events.origins import Opening
 from mvsec_bridge.wire.types import EVENT_PACKET
+
+log = logging.getLogger(__name__)
 
 _BATCH_NS = 250_000_000
 _BATCH_BYTES = 4 * 2**20
+# A camera that has fallen silent, or is played slowly, is not waited for any longer.
+_OPENING_SILENCE_S, _OPENING_WAIT_NS = 0.5, 10 * 10**9
 
 
 class Session:
@@ -44,6 +51,7 @@ class Session:
         self._intake = intake
         self._decoder = BatchDecoder()
         self._streams: dict[Tap, list[str]] = {}
+        self._openings: dict[str, Opening | None] = {}
 
     @property
     def topics(self) -> dict[str, str]:
@@ -70,6 +78,31 @@ class Session:
         for stream, topic in description.streams.items():
             if stream not in self.plan.rig.topics and topic.name not in taken:
                 self.pipeline.add_stream(stream, description)
+
+    def look_ahead(self, may_wait: bool) -> bool:
+        """Set each new camera's clock from the backlog. Feed nothing until this returns True."""
+        is_ready = True
+        for stream, topic in self.topics.items():
+            tap = self._intake.taps.get(topic)
+            if not (tap and tap.received and has_opening(stream, tap.offer.type)):
+                continue
+            if (opening := self._openings.setdefault(stream, Opening())) is None:
+                continue
+            own = [e for e in self._intake.backlog if e[1] is tap and isinstance(e[2], bytes)]
+            for _, _, data in islice(own, opening.count, None):
+                assert isinstance(data, bytes)
+                opening.add(data, ros1=False)
+            is_coming = bool(own) and own[-1][0] - own[0][0] < _OPENING_WAIT_NS
+            is_coming &= time.monotonic() < tap.heard_at + _OPENING_SILENCE_S
+            if may_wait and is_coming and not opening.is_whole:
+                is_ready = False
+                continue
+            self._openings[stream] = None
+            self._decoder.add_opening(stream, opening)
+            if opening.note and opening.note not in self.plan.notes:
+                self.plan.notes += (opening.note,)
+                log.info(opening.note)
+        return is_ready
 
     def feed_batch(self) -> None:
         intake = self._intake

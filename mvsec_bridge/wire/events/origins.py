@@ -9,6 +9,7 @@ from collections.abc import Container
 from statistics import median_low
 from typing import NamedTuple
 
+from mvsec_bridge.model.description import MOVED_ROWS_NOTE
 from mvsec_bridge.wire.events.evt3 import PERIOD_NS, first_time_ns
 from mvsec_bridge.wire.events.packet_fields import Packet, PacketReader
 from mvsec_bridge.wire.faults import WireError
@@ -29,11 +30,6 @@ _REMEMBERED = 16
 _NEVER_WRAPS_NS = 2**66
 # No sensor has run for ten years, so such a time counts from the epoch.
 _EPOCH_TIME_NS = 10 * 365 * 86_400 * NS_PER_S
-
-_MOVED_ROWS = (
-    "{topic} is in libcaer_cmp, whose encoder puts some events up to 7 rows off. No decoder can "
-    "undo that. For new recordings, set the driver's encoding to libcaer."
-)
 
 
 class Reading(NamedTuple):
@@ -67,14 +63,13 @@ def _needs_origin(packet: Packet) -> bool:
 class Opening:
     """What the first 2 s of a topic's packets say. Add them until it ``is_whole``."""
 
-    def __init__(self, topic: str) -> None:
+    def __init__(self) -> None:
         self.is_whole = False
-        self.notes: list[str] = []
-        """What the user should know of this topic, one line each."""
+        self.note: str | None = None
+        """What the user should know of this topic's encoding."""
         self.readings: list[Reading] = []
         self.stamps_ns: set[int] = set()
         self.count = 0
-        self._topic = topic
         self._readers = {ros1: PacketReader(ros1) for ros1 in (False, True)}
 
     def add(self, data: Data, ros1: bool) -> None:
@@ -87,7 +82,7 @@ class Opening:
         except WireError:
             return  # The decoder counts and names it.
         if packet.encoding == "libcaer_cmp":
-            self.notes.append(_MOVED_ROWS.format(topic=self._topic))
+            self.note = MOVED_ROWS_NOTE
         if not (_needs_origin(packet) or self.readings):
             self.is_whole = True
         elif reading := reading_of(packet):
