@@ -57,7 +57,7 @@ RIGS = {
     },
     "triggers and no frames": {
         "/event_camera/events": (PACKET, "events_left"),
-        "/event_camera/trigger": (PACKET, None),
+        "/event_camera/trigger": (PACKET, "triggers_left"),
         "/event_camera/camera_info": (INFO, "camera_info_left"),
     },
     "a pair": {
