@@ -20,6 +20,7 @@ MAX_MANIFEST_BYTES = 64 * 2**20
 MAX_ARCHIVE_MEMBERS = 1_000_000
 MAX_INDEX_BYTES = 32 * 2**20
 MAX_BAD_LINES = 1000
+MAX_WAITING_BYTES = 4 * 2**30  # Samples that wait for a late stream or a doubtful stamp.
 MAX_LIDAR_MAP_POINTS = 2_000_000
 MAX_SECONDS = 9_000_000_000  # int64 nanoseconds end just past this.
 MAX_DSEC_SECONDS = 6 * 3600

@@ -73,6 +73,7 @@ def make_rules(plan: Plan, live: bool) -> Rules:
         lidar_window_ns=plan.lidar_window_ns,
         pairs={} if pairs is None else {"depth_left": pairs},
         event_windows=live,
+        hurried=live,
         patience_ns=0 if live else _FILE_PATIENCE_NS,
     )
 
@@ -92,7 +93,7 @@ class ClockRun:
         self.counts_from_zero = False
         """Whether indexes start again, as after a jump, or go on from the source's own."""
         self._plan, self._notices, self._live = plan, notices, live
-        self._sync = make_synchroniser(make_rules(plan, live), self._emit, self._count)
+        self.sync = make_synchroniser(make_rules(plan, live), self._emit, self._count)
         self._poses = CameraPoses(plan)
         self._renderer = Renderer(plan)
         self._sinks = [open_sink(self._renderer, self._poses.gravity) for open_sink in open_sinks]
@@ -117,8 +118,17 @@ class ClockRun:
             return
         first_ns, last_ns = span_ns(sample)
         self.spans_ns[stream] = (self.spans_ns.get(stream, (first_ns,))[0], last_ns)
-        self._sync.add(stream, sample, usable)
+        self.sync.add(stream, sample, usable)
         if usable:
+            self._add_derived(self._poses.add(stream, sample))
+
+    def add_neighbour(self, stream: str, sample: Timed) -> None:
+        """Take a sample that the next run or the last stores, for the rows near the cut."""
+        leads = (self.sync.rules.anchor_stream, self.sync.rules.clock_stream)
+        if stream in leads or not isinstance(sample, Snapshot | Poses):
+            return
+        if self._is_usable(stream, sample):
+            self.sync.add(stream, sample)
             self._add_derived(self._poses.add(stream, sample))
 
     def lose(self, loss: Loss) -> None:
@@ -131,12 +141,12 @@ class ClockRun:
             for sink in self._sinks:
                 sink.sample(stream, sample)
         self._add_derived(self._poses.from_tf(final))
-        self._sync.advance()
+        self.sync.advance()
         self._check_sizes(final=False)
 
     def flush(self) -> None:
         self.advance(final=True)
-        self._sync.flush()
+        self.sync.flush()
 
     def close(self, is_last: bool = False) -> None:
         """An earlier run may be a driver's start-up, whose clocks are no reason for advice."""
@@ -148,7 +158,7 @@ class ClockRun:
             if is_last:
                 self._warn_of_what_never_met()
         # It calls back into this run, and that cycle would keep its pictures until a collection.
-        del self._sync
+        del self.sync
 
     def _add_derived(self, poses: Poses | None) -> None:
         """These have the offsets of the streams that they come from, and may add their own."""
@@ -164,7 +174,7 @@ class ClockRun:
 
     def _is_usable(self, stream: str, sample: Timed) -> bool:
         """Tell whether a sample may fill a row. Any sample is still stored and counted."""
-        plan, rules = self._plan, self._sync.rules
+        plan, rules = self._plan, self.sync.rules
         try:
             if isinstance(sample, Cloud):
                 if plan.projects_sweeps or plan.pose_stream == "lidar_odometry":
@@ -209,7 +219,7 @@ class ClockRun:
             sink.count(stream, what, number)
 
     def _warn_of_what_never_met(self) -> None:
-        plan, rules = self._plan, self._sync.rules
+        plan, rules = self._plan, self.sync.rules
         if plan.pose_stream == "tf_pose" and self.spans_ns and "tf_pose" not in self.spans_ns:
             self._notices.once(
                 "tf",

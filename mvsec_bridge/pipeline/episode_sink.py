@@ -82,7 +82,7 @@ class EpisodeSink:
                 self._unled_from_ns.clear()
                 self._advance(first_ns)
             elif self._can_stand_in(stream, first_ns):
-                self._advance(first_ns)
+                self._advance(self._unled_from_ns[stream] if self._now_ns is None else first_ns)
         for t_ns, part in self._parts(sample, outlier):
             if episode := self._episode_at(t_ns):
                 episode.sample(stream, part, outlier)
@@ -159,9 +159,9 @@ class EpisodeSink:
         episode.frame(match.stamp_ns, placed, row_bytes, held_bytes)
 
     def _can_stand_in(self, stream: str, t_ns: int) -> bool:
-        """Tell whether the anchor has stopped, while this stream goes on on the same clock."""
+        """Tell whether the anchor is silent, while this stream goes on on the same clock."""
         unled_ns = t_ns - self._unled_from_ns.setdefault(stream, t_ns)
-        is_near = self._now_ns is not None and t_ns - self._now_ns <= _OTHER_CLOCK_NS
+        is_near = self._now_ns is None or t_ns - self._now_ns <= _OTHER_CLOCK_NS
         return is_near and unled_ns > self._longest_wait_ns
 
     def _advance(self, t_ns: int) -> None:

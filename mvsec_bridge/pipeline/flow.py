@@ -1,10 +1,13 @@
 """Samples in, frames out. Files and live topics both come through here."""
 
 import logging
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Sequence
 from contextlib import ExitStack
 
 from mvsec_bridge.model.description import Description
+from mvsec_bridge.model.errors import InputError
+from mvsec_bridge.model.limits import MAX_WAITING_BYTES
 from mvsec_bridge.model.plan import Plan
 from mvsec_bridge.model.samples import Batch, CameraInfo, Poses, Snapshot, shifted, span_ns
 from mvsec_bridge.model.streams import STREAMS
@@ -81,32 +84,27 @@ class Pipeline:
             elif isinstance(sample, Snapshot) or len(sample):
                 if offset_ns := self.plan.offset_ns(stream):
                     sample = shifted(sample, offset_ns)
-                self._deliver(self._timeline.place(stream, sample))
-                if arrival_ns is not None and self._timeline.is_current(stream):
-                    self._newest.clocks.add(stream, span_ns(sample)[1], arrival_ns)
-        self._deliver(self._timeline.settle())
+                self._timeline.add(stream, sample, arrival_ns)
+        self._release()
         for loss in batch.losses:
             self._notices.once((loss.stream or loss.detail, loss.cause), loss.detail)
             self._newest.lose(loss)
-        for stream, warning in self.clock_warnings.items():
-            self._notices.once((stream, "clock"), warning)
-        oldest = self._timeline.oldest_open_run()
-        for number in sorted(self._runs):
-            if number < oldest:
-                self._runs.pop(number).close()
-            else:
-                self._runs[number].advance()
+        self._limit_memory()
+
+    def settle(self) -> None:
+        """Judge doubtful stamps on what has arrived, so that the sinks have every sample."""
+        self._release(final=True)
 
     def flush(self) -> None:
         """Stop waiting, because the rig has fallen silent."""
-        self._deliver(self._timeline.settle(final=True))
+        self.settle()
         for run in self._runs.values():
             run.flush()
 
     def close(self) -> None:
         with ExitStack() as stack:
             try:
-                self._deliver(self._timeline.settle(final=True))
+                self.settle()
             finally:
                 for age, number in enumerate(sorted(self._runs, reverse=True)):
                     stack.callback(self._runs.pop(number).close, is_last=age == 0)
@@ -132,9 +130,54 @@ class Pipeline:
                 run.latch(stream, sample)
         return self._runs[number]
 
-    def _deliver(self, placed: Iterable[Placed]) -> None:
-        for number, stream, sample, outlier in placed:
-            self._run(number).add(stream, sample, outlier)
+    def _release(self, final: bool = False) -> None:
+        for batch in self._timeline.release(final):
+            for placed in batch:
+                self._deliver(placed)
+            for stream, warning in self.clock_warnings.items():
+                self._notices.once((stream, "clock"), warning)
+            oldest = min(self._timeline.oldest_open_run(), max(self._runs))
+            for number in sorted(self._runs):
+                if number < oldest:
+                    self._runs.pop(number).close()
+                else:
+                    self._runs[number].advance()
+
+    def _deliver(self, placed: Placed) -> None:
+        number, stream, sample, role, arrival_ns = placed
+        run = self._run(number)
+        if role == "neighbour":
+            run.add_neighbour(stream, sample)
+        else:
+            run.add(stream, sample, role == "outlier")
+        if arrival_ns is not None:
+            run.clocks.add(stream, span_ns(sample)[1], arrival_ns)
+
+    def _limit_memory(self) -> None:
+        """A file can be converted again, so it is refused. A live rig stops waiting instead."""
+        limit_bytes = MAX_WAITING_BYTES
+        if self._live:
+            memory_bytes = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+            limit_bytes = min(limit_bytes, memory_bytes // 4)
+        for_rows_bytes = sum(run.sync.held_bytes for run in self._runs.values())
+        if for_rows_bytes + self._timeline.held_bytes <= limit_bytes:
+            return
+        cause = "late streams, or for stamps that stand still"
+        remedy = "Lower max_lag, or leave out a stream with topics."
+        if self._timeline.held_bytes > for_rows_bytes:
+            cause = f"the stamps of {self._timeline.doubted_stream} to return to their clock"
+            remedy = "Leave out that stream or a large one with topics."
+        problem = f"Over {limit_bytes / 2**30:.2g} GiB of samples are waiting for {cause}."
+        if not self._live:
+            raise InputError(f"{problem} {remedy}")
+        self._notices.once(
+            "memory",
+            f"{problem} The wait is cut short: every sample is still recorded, but rows may lack "
+            "parts until you convert the dataset afterwards.",
+        )
+        self.settle()
+        for run in self._runs.values():
+            run.sync.shed(limit_bytes // len(self._runs))
 
     def _latch(self, stream: str, sample: CameraInfo | Poses) -> None:
         """Pass on what holds for the whole recording only when it changes."""

@@ -12,7 +12,9 @@ from mvsec_bridge.model.samples import Array, Events, Poses, Snapshot, size_byte
 from mvsec_bridge.sync.match import NEAR_NS, Match
 from mvsec_bridge.sync.poses import PoseTrack, is_valid
 
-MAX_BUFFER_BYTES = 128 * 2**20
+# Without frames, events would pile up for a window that never closes.
+_UNFRAMED_EVENT_BYTES = 128 * 2**20
+_EVENT_REACH_NS = 1_000_000_000
 
 Needed = Callable[[Array, int], Array]
 """Given a buffer's stamps and how far from a frame they count, tells which must be kept."""
@@ -28,6 +30,9 @@ class Buffer(ABC):
         self.wait_ns, self.reach_ns = wait_ns, reach_ns
         self.latest_ns: int | None = None
         self.stalled = False
+        self.delay_ns = 0
+        """How far behind the newest frame the stream has lately come."""
+        self.held_bytes = 0
 
     def has_passed(self, stamp_ns: int) -> bool:
         return self.latest_ns is not None and self.latest_ns >= stamp_ns + self.wait_ns
@@ -62,17 +67,12 @@ class Snapshots(Buffer):
         super().__init__(wait_ns, reach_ns)
         self._stamps_ns: list[int] = []
         self._samples: list[Any] = []
-        self._bytes = 0
-
-    @property
-    def is_overfull(self) -> bool:
-        return self._bytes > MAX_BUFFER_BYTES and len(self._samples) > 2
 
     def add(self, sample: Snapshot, closed_ns: int | None) -> int:
         at = bisect_right(self._stamps_ns, sample.stamp_ns)
         self._stamps_ns.insert(at, sample.stamp_ns)
         self._samples.insert(at, sample)
-        self._bytes += size_bytes(sample)
+        self.held_bytes += size_bytes(sample)
         return self.note([sample.stamp_ns], closed_ns)
 
     def prune(self, needed: Needed) -> int:
@@ -81,13 +81,12 @@ class Snapshots(Buffer):
             self._drop(at)
         return 0
 
-    def shed(self) -> None:
-        while self.is_overfull:
-            self._drop(0)
+    def drop_oldest(self) -> None:
+        self._drop(0)
 
     def _drop(self, at: int) -> None:
         del self._stamps_ns[at]
-        self._bytes -= size_bytes(self._samples.pop(at))
+        self.held_bytes -= size_bytes(self._samples.pop(at))
 
     def _within(self, centre_ns: int, radius_ns: int) -> list[Any]:
         first = bisect_left(self._stamps_ns, centre_ns - radius_ns)
@@ -100,6 +99,10 @@ class Nearest(Snapshots):
     def __init__(self, stream: str, slop_ns: int) -> None:
         super().__init__(0, slop_ns)
         self._stream = stream
+
+    def add(self, sample: Snapshot, closed_ns: int | None) -> int:
+        # The first with a stamp wins, and a stream whose stamps stand still must not pile up.
+        return 0 if self._within(sample.stamp_ns, 0) else super().add(sample, closed_ns)
 
     def fill(self, match: Match) -> bool:
         if near := self._within(match.stamp_ns, self.reach_ns):
@@ -170,14 +173,13 @@ class EventPackets(Buffer):
         super().__init__(NEAR_NS, NEAR_NS)
         self._side = side
         self._packets: deque[tuple[int, int, Events]] = deque()
-        self._events = 0
         self._closed_ns: int | None = None
 
     def add(self, sample: Events, closed_ns: int | None) -> int:
         first_ns, last_ns = int(sample.t_ns.min()), int(sample.t_ns.max())
         self.note([last_ns], closed_ns)
         self._packets.append((first_ns, last_ns, sample))
-        self._events += len(sample)
+        self.held_bytes += size_bytes(sample)
         missed = closed_ns is not None and first_ns < closed_ns
         return int(np.count_nonzero(sample.t_ns < closed_ns)) if missed else 0
 
@@ -192,9 +194,10 @@ class EventPackets(Buffer):
         while self._packets:
             _, last_ns, events = self._packets[0]
             if self._closed_ns is None or last_ns >= self._closed_ns - NEAR_NS:
-                if self._events * 13 <= MAX_BUFFER_BYTES:
+                is_small = self.held_bytes <= _UNFRAMED_EVENT_BYTES
+                if is_small or needed(np.array([last_ns]), _EVENT_REACH_NS)[0]:
                     break
                 shed += int(np.count_nonzero(events.t_ns >= (self._closed_ns or 0)))
-            self._events -= len(events)
+            self.held_bytes -= size_bytes(events)
             self._packets.popleft()
         return shed

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from statistics import median, median_high
 
 from mvsec_bridge.model.streams import STREAMS
-from mvsec_bridge.sync.timeline import JUMP_FORWARD_NS
+from mvsec_bridge.sync.pieces import LONGEST_GAP_NS
 
 _CHECK_NS = 250_000_000
 _CHECKS_TO_WARN = 4
@@ -46,7 +46,7 @@ class ClockMonitor:
                 self.warnings.pop(stream, None)
             elif stream not in self.warnings:
                 strays.append((arrival_ns + usual_ns, lead_ns - usual_ns))
-                is_epoch = abs(lead_ns - usual_ns) > JUMP_FORWARD_NS
+                is_epoch = abs(lead_ns - usual_ns) > LONGEST_GAP_NS
                 if len(strays) >= (_CHECKS_TO_WARN_OF_AN_EPOCH if is_epoch else _CHECKS_TO_WARN):
                     self.warnings[stream] = self._warning(stream, strays)
 

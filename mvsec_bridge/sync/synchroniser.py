@@ -7,13 +7,14 @@ from functools import partial
 
 import numpy as np
 
-from mvsec_bridge.model.samples import Array, Image, Snapshot, Timed, size_bytes, span_ns
+from mvsec_bridge.model.samples import Array, Snapshot, Timed, size_bytes, span_ns
 from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.sync import buffers
 from mvsec_bridge.sync.match import Match
-from mvsec_bridge.sync.timeline import JUMP_FORWARD_NS
+from mvsec_bridge.sync.pieces import LONGEST_GAP_NS
 
 CLOCK_PERIOD_NS = 50_000_000
+_JITTER_NS = 150_000_000
 SWEEP_MARGIN_NS = 150_000_000
 """A sweep's points lie up to this far from its stamp, and de-skewing needs poses for them."""
 
@@ -38,6 +39,8 @@ class Rules:
     pairs: Mapping[str, Mapping[int, int]] = field(default_factory=dict)
     """For a partner that is associated one to one, its stamp by the frame's."""
     event_windows: bool = False
+    hurried: bool = True
+    """Whether a stream that has fallen silent is waited for only as long as it used to take."""
     patience_ns: int = 0
     """How much longer a frame stays open, for streams that are out of order within themselves."""
 
@@ -71,8 +74,11 @@ class Synchroniser:
         if usable and (buffer := self._buffer(stream)):
             late = buffer.add(sample, self._closed_ns)
             # Closed frames are no measure: they stay ahead of a stream that nobody waits for.
-            if buffer.stalled and buffer.latest_ns is not None and self._newest_ns is not None:
-                buffer.stalled = self._newest_ns - buffer.latest_ns >= self.rules.max_lag_ns
+            if buffer.latest_ns is not None and self._newest_ns is not None:
+                delay_ns = self._newest_ns - buffer.latest_ns
+                is_in_time = delay_ns < self.rules.max_lag_ns
+                buffer.stalled &= not is_in_time
+                buffer.delay_ns = delay_ns + _JITTER_NS if is_in_time else 0
             if late and stream != self.rules.anchor_stream:
                 is_events = isinstance(buffer, buffers.EventPackets)
                 self._count(stream, "unmatched" if is_events else "late", late)
@@ -88,12 +94,22 @@ class Synchroniser:
         while self._open and self._is_due(self._open[0].stamp_ns):
             self._close_oldest()
         self._prune()
-        snapshots = [b for b in self._buffers.values() if isinstance(b, buffers.Snapshots)]
-        while self._open and (self._is_overfull() or any(b.is_overfull for b in snapshots)):
+
+    @property
+    def held_bytes(self) -> int:
+        anchors = (sample for match in self._open for sample in match.partners.values())
+        return sum(map(size_bytes, anchors)) + sum(
+            b.held_bytes for b in self._buffers.values() if b
+        )
+
+    def shed(self, limit_bytes: int) -> None:
+        """Emit frames early, and then forget pictures and sweeps, to come under a limit."""
+        while self._open and self.held_bytes > limit_bytes:
             self._close_oldest()
             self._prune()
-        for buffer in snapshots:
-            buffer.shed()
+        snapshots = [b for b in self._buffers.values() if isinstance(b, buffers.Snapshots)]
+        while self.held_bytes > limit_bytes and any(b.held_bytes for b in snapshots):
+            max(snapshots, key=lambda buffer: buffer.held_bytes).drop_oldest()
 
     def flush(self) -> None:
         """Emit every open frame with what it has."""
@@ -123,7 +139,7 @@ class Synchroniser:
         return buffers.Nearest(stream, rules.slop_ns)
 
     def _tick(self, first_ns: int, last_ns: int) -> None:
-        if self._next_tick_ns is None or first_ns - self._next_tick_ns > JUMP_FORWARD_NS:
+        if self._next_tick_ns is None or first_ns - self._next_tick_ns > LONGEST_GAP_NS:
             self._next_tick_ns = -(-first_ns // CLOCK_PERIOD_NS) * CLOCK_PERIOD_NS
         while self._next_tick_ns <= last_ns:
             self.open_frame(self._next_tick_ns, self._ticks, {})
@@ -136,14 +152,11 @@ class Synchroniser:
         if age_ns >= rules.max_lag_ns + (rules.lidar_window_ns or 0):
             return True
         return age_ns >= rules.patience_ns and all(
-            buffer.stalled or buffer.has_passed(stamp_ns + rules.patience_ns)
+            buffer.has_passed(stamp_ns + rules.patience_ns)
+            or (rules.hurried and buffer.stalled and age_ns >= buffer.delay_ns)
             for buffer in self._buffers.values()
             if buffer
         )
-
-    def _is_overfull(self) -> bool:
-        held = (s for match in self._open for s in match.partners.values() if isinstance(s, Image))
-        return sum(map(size_bytes, held)) > buffers.MAX_BUFFER_BYTES
 
     def _close_oldest(self) -> None:
         match = self._open.pop(0)

@@ -1,209 +1,207 @@
-"""Sorts samples into runs of the clock, telling jumps from gaps and from lone outliers."""
+"""Sorts samples into runs of the clock, telling jumps from gaps and from outliers.
 
-from collections.abc import Hashable, Iterator
+Samples leave in their order of arrival. Behind a doubtful stamp all streams wait, since a jump
+begins a new run for all of them.
+"""
+
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-import numpy as np
+from mvsec_bridge.model.samples import Poses, Snapshot, Timed, size_bytes
+from mvsec_bridge.sync.doubts import Beginning, Departure, Jump
+from mvsec_bridge.sync.pieces import LONGEST_GAP_NS, STEP_NS, Cutter, Key, Piece
 
-from mvsec_bridge.model.samples import Events, Poses, Snapshot, Timed, span_ns
-
-JUMP_BACK_NS = 1_000_000_000
-JUMP_FORWARD_NS = 60_000_000_000
-_MAX_PIECES = 1000
+JUMP_FORWARD_NS = LONGEST_GAP_NS
+# Pictures and sweeps are large, so few are kept for the first rows of a run that may never come.
+_RECENT_SNAPSHOTS_NS = 250_000_000
 
 
 class Placed(NamedTuple):
+    """A ``neighbour`` is stored in the next run or the last, but serves this one's rows too."""
+
     run: int
     stream: str
     sample: Timed
-    outlier: bool = False
+    role: Literal["regular", "outlier", "neighbour"] = "regular"
+    arrival_ns: int | None = None
 
 
 @dataclass
 class _Track:
-    """One stream's clock. A sample far from ``last_ns`` is held until the next message tells."""
+    """One stream's place: its last regular piece, and that piece's run."""
 
-    stream: str
+    home: Piece
     run: int
-    first_ns: int | None = None
-    last_ns: int | None = None
-    held: list[Timed] = field(default_factory=list)
+    cut_ns: int | None = None
+    """Where it crosses into the newest run, if it did not jump itself."""
+    recent: deque[Piece] = field(default_factory=deque)
 
 
 class Timeline:
     def __init__(self, max_lag_ns: int) -> None:
+        self.held_bytes = 0
         self._max_lag_ns = max_lag_ns
-        self._tracks: dict[Hashable, _Track] = {}
-        self.newest_run = 0
+        self._cutter = Cutter()
+        self._tracks: dict[Key, _Track] = {}
+        self._queue: deque[Piece] = deque()
+        self._doubt: Beginning | Departure | None = None
+        self._heard = 0
+        """How many of the queue's pieces the doubt knows."""
+        self._newest_run = self._oldest_run = 0
+        self._jump_age_ns = 0
 
-    def place(self, stream: str, sample: Timed) -> Iterator[Placed]:
-        """Yield the sample, in pieces if it holds a jump, after any that were held for it."""
-        # Each transform of TF is stamped by its own publisher.
-        key = sample.child_frame_id if stream == "tf" and isinstance(sample, Poses) else None
-        track = self._tracks.setdefault((stream, key), _Track(stream, self.newest_run))
-        pieces = _split(sample)
-        if pieces is None:
-            yield Placed(track.run, stream, sample, outlier=True)
-        for piece, begins_message, spans_messages in pieces or ():
-            yield from self._place_piece(track, piece, begins_message, spans_messages)
+    @property
+    def doubted_stream(self) -> str | None:
+        return self._queue[0].key[0] if self._queue else None
 
-    def settle(self, final: bool = False) -> Iterator[Placed]:
-        """Release held samples that the other streams have since vouched for, or all of them."""
-        for track in self._tracks.values():
-            if not track.held:
-                continue
-            first_ns = span_ns(track.held[0])[0]
-            step_ns = 0 if track.last_ns is None else first_ns - track.last_ns
-            if step_ns >= 0 and self._is_near_others(track, first_ns, JUMP_BACK_NS // 2):
-                yield from self._release(track)
-            elif final and (0 <= step_ns <= JUMP_FORWARD_NS or self._has_crossed(track, first_ns)):
-                yield from self._confirm(track)
-            elif final:
-                yield from self._reject(track)
+    def add(
+        self, stream: str, sample: Timed, arrival_ns: int | None = None, outlier: bool = False
+    ) -> None:
+        """Take a sample that is not empty. It may be known to be an ``outlier`` already."""
+        self._queue.extend(self._cutter.cut(stream, sample, arrival_ns, outlier))
+        self.held_bytes += size_bytes(sample)
 
-    def is_current(self, stream: str) -> bool:
-        """Tell whether the stream's last sample went to the newest run."""
-        track = self._tracks.get((stream, None))
-        return track is not None and track.run == self.newest_run and not track.held
+    def release(self, final: bool = False) -> Iterator[list[Placed]]:
+        """Yield all up to the first open doubt, in the batches in which it came.
+
+        ``final`` settles each doubt on what is known.
+        """
+        if self._queue:
+            self._queue[-1].ends_batch = True
+        batch: list[Placed] = []
+        while self._queue:
+            piece = self._queue[0]
+            if self._doubt is None and (run := self._run_of(piece)) is not None:
+                self._queue.popleft()
+                self.held_bytes -= size_bytes(piece.sample)
+                batch += self._place(piece, run)
+                if piece.ends_batch:
+                    yield batch
+                    batch = []
+            elif self._is_settled(piece) or final:
+                assert self._doubt
+                jump, self._doubt = self._doubt.settle(), None
+                if jump:
+                    self._jump(piece, jump)
+            else:
+                break
+        if batch:
+            yield batch
 
     def oldest_open_run(self) -> int:
-        """Return the oldest run that may still get samples, giving up on streams that linger."""
-        lasted_ns = max(self._lasted_ns(self.newest_run), default=0)
-        oldest = self.newest_run - (lasted_ns <= self._max_lag_ns + JUMP_BACK_NS)
-        for track in self._tracks.values():
-            if track.run < oldest:
-                track.run, track.first_ns, track.last_ns = self.newest_run, None, None
-        return min((track.run for track in self._tracks.values()), default=self.newest_run)
+        """Return the oldest run that may still get samples."""
+        is_needed = any(
+            track.run < self._newest_run or track.cut_ns is not None
+            for track in self._tracks.values()
+        )
+        return self._oldest_run if is_needed else self._newest_run
 
-    def _lasted_ns(self, run: int) -> Iterator[int]:
-        for track in self._tracks.values():
-            if track.run == run and track.last_ns is not None and track.first_ns is not None:
-                yield track.last_ns - track.first_ns
+    def _run_of(self, piece: Piece) -> int | None:
+        """Return the run of a piece, or None if it is in doubt."""
+        if piece.start_age_ns - self._jump_age_ns > self._max_lag_ns + 2 * STEP_NS:
+            self._oldest_run = self._newest_run
+        track = self._tracks.get(piece.key)
+        if track is None:
+            if piece.outlier or piece.vouched:
+                return self._newest_run
+            return self._run_nearby(piece, STEP_NS)
+        own_run = track.run if track.run >= self._oldest_run else self._newest_run
+        if piece.outlier or piece.vouched:
+            return own_run
+        home = track.home
+        if abs(piece.drift_ns(home)) > STEP_NS or not piece.follows(home):
+            # It may have crossed a jump or a gap that the others have been through.
+            run = self._run_nearby(piece, self._max_lag_ns)
+            was_silent = piece.silence_ns(home) > STEP_NS and piece.first_ns > home.last_ns
+            if run is not None and (run > track.run or was_silent):
+                return max(run, own_run)
+        return own_run if piece.follows(home) else None
 
-    def _place_piece(
-        self, track: _Track, piece: Timed, begins_message: bool, spans_messages: bool
-    ) -> Iterator[Placed]:
-        first_ns = span_ns(piece)[0]
-        if track.held:
-            step_ns = first_ns - span_ns(track.held[-1])[1]
-            follows = -JUMP_BACK_NS <= step_ns <= JUMP_FORWARD_NS and (
-                track.last_ns is None or abs(step_ns) < abs(first_ns - track.last_ns)
+    def _run_nearby(self, piece: Piece, lag_ns: int) -> int | None:
+        """Return the newest open run in which another stream is now at about this stamp."""
+        runs = (
+            track.run
+            for key, track in self._tracks.items()
+            if key != piece.key
+            and track.run >= self._oldest_run
+            and piece.is_near(track.home, lag_ns)
+        )
+        return max(runs, default=None)
+
+    def _is_settled(self, piece: Piece) -> bool:
+        if self._doubt is None:
+            homes = {key: track.home for key, track in self._tracks.items()}
+            self._heard = 1
+            self._doubt = (
+                Departure(piece, homes, self._max_lag_ns)
+                if piece.key in homes
+                else Beginning(piece, homes)
             )
-            in_order = (
-                track.last_ns is not None
-                and 0 <= span_ns(track.held[0])[0] - track.last_ns <= JUMP_FORWARD_NS
-                and step_ns >= 0
-            )
-            if not (follows or in_order):
-                yield from self._reject(track)
-            elif begins_message or spans_messages:
-                yield from self._confirm(track)
-            else:
-                track.held.append(piece)
-                return
-        track.held.append(piece)
-        if self._is_expected(track, first_ns):
-            yield from self._release(track)
-        elif spans_messages:
-            yield from self._confirm(track)
-
-    def _is_expected(self, track: _Track, stamp_ns: int) -> bool:
-        if track.last_ns is not None:
-            if self._has_crossed(track, stamp_ns) or stamp_ns < track.last_ns - JUMP_BACK_NS:
-                return False
-            if stamp_ns <= track.last_ns + JUMP_BACK_NS:
+        while self._heard < len(self._queue):
+            later = self._queue[self._heard]
+            self._heard += 1
+            if not later.outlier and self._doubt.hear(later):
                 return True
-        # Even a step that is no jump waits for proof: after a lone stamp 30 s ahead, the next
-        # would look like a jump back.
-        return self._is_near_others(track, stamp_ns, JUMP_BACK_NS // 2)
+        return False
 
-    def _is_near_others(self, track: _Track, stamp_ns: int, ahead_ns: int) -> bool:
-        step_ns = 0 if track.last_ns is None else stamp_ns - track.last_ns
-        # No gap outlasts the recording. This is a camera's clock being set to the host's time.
-        if step_ns > JUMP_FORWARD_NS and step_ns > JUMP_FORWARD_NS + sum(
-            self._lasted_ns(track.run)
-        ):
-            return False
-        return any(
-            -self._max_lag_ns <= stamp_ns - other.last_ns <= ahead_ns
-            for other in self._tracks.values()
-            if other is not track and other.run == track.run and other.last_ns is not None
-        )
+    def _jump(self, piece: Piece, jump: Jump) -> None:
+        """Begin a run, unless the stream only follows others into the newest."""
+        own = self._tracks[piece.key]
+        if not self._oldest_run <= own.run < self._newest_run:
+            self._oldest_run, self._jump_age_ns = self._newest_run, piece.age_ns
+            self._newest_run += 1
+            stamps_ns = [track.home.last_ns for track in self._tracks.values()]
+            for key, track in self._tracks.items():
+                # The streams of one clock cross together, behind the one that is furthest ahead.
+                limit_ns = track.home.last_ns + self._max_lag_ns
+                cut_ns = max(stamp_ns for stamp_ns in stamps_ns if stamp_ns <= limit_ns)
+                track.cut_ns = cut_ns if key in jump.staying else None
+        own.run, own.cut_ns, piece.vouched = self._newest_run, None, True
+        own.recent.clear()
 
-    def _has_crossed(self, track: _Track, stamp_ns: int) -> bool:
-        """Tell whether a stream left behind by a jump now fits the new run better than its own."""
-        if track.run == self.newest_run or track.last_ns is None:
-            return False
-        step_ns = stamp_ns - track.last_ns
-        return not 0 <= step_ns <= JUMP_FORWARD_NS and any(
-            abs(stamp_ns - other.first_ns) < abs(step_ns)
-            for other in self._tracks.values()
-            if other.run == self.newest_run and other.first_ns is not None
-        )
-
-    def _confirm(self, track: _Track) -> Iterator[Placed]:
-        first_ns = span_ns(track.held[0])[0]
-        if track.last_ns is None:
-            track.run = self.newest_run
+    def _place(self, piece: Piece, run: int) -> Iterator[Placed]:
+        stream, sample = piece.key[0], piece.sample
+        if piece.outlier:
+            yield Placed(run, stream, sample, "outlier")
+            return
+        track = self._tracks.setdefault(piece.key, _Track(piece, run))
+        if self._oldest_run == self._newest_run or run > track.run:
+            track.cut_ns = None
+        if track.cut_ns is None:
+            track.run = run
+            yield Placed(run, stream, sample, arrival_ns=piece.arrival_ns)
         else:
-            step_ns = first_ns - track.last_ns
-            is_gap = step_ns >= 0 and (
-                step_ns <= JUMP_FORWARD_NS
-                or self._is_near_others(track, first_ns, self._max_lag_ns)
-            )
-            if not is_gap:
-                self.newest_run += track.run == self.newest_run
-                track.run, track.first_ns = self.newest_run, None
-                if step_ns > 0:
-                    self._bring_along(first_ns)
-        yield from self._release(track)
+            yield from self._cross(track, piece, track.cut_ns)
+        track.home = piece
+        if isinstance(sample, Poses | Snapshot):
+            kept_ns = self._max_lag_ns if isinstance(sample, Poses) else _RECENT_SNAPSHOTS_NS
+            track.recent.append(piece)
+            # The count bounds a stream whose stamps stand still.
+            while (
+                abs(piece.last_ns - track.recent[0].last_ns) > kept_ns
+                or len(track.recent) > kept_ns // 10_000_000 + 1
+            ):
+                track.recent.popleft()
 
-    def _bring_along(self, stamp_ns: int) -> None:
-        """Streams that are already on the clock that another jumps to will never cross."""
-        for track in self._tracks.values():
-            is_there = (
-                track.last_ns is not None and abs(track.last_ns - stamp_ns) <= self._max_lag_ns
-            )
-            if is_there and track.run != self.newest_run:
-                track.run, track.first_ns = self.newest_run, None
-
-    def _release(self, track: _Track) -> Iterator[Placed]:
-        held, track.held = track.held, []
-        if track.first_ns is None:
-            track.first_ns = span_ns(held[0])[0]
-        track.last_ns = span_ns(held[-1])[1]
-        return (Placed(track.run, track.stream, sample) for sample in held)
-
-    def _reject(self, track: _Track) -> Iterator[Placed]:
-        held, track.held = track.held, []
-        return (Placed(track.run, track.stream, sample, outlier=True) for sample in held)
-
-
-def _split(sample: Timed) -> list[tuple[Timed, bool, bool]] | None:
-    """Cut a sample at its large steps, or return None if its stamps are noise.
-
-    Each piece comes with whether a message begins at its start, and whether one begins within it.
-    """
-    if isinstance(sample, Snapshot):
-        return [(sample, True, False)]
-    t_ns, cuts = sample.t_ns, []
-    if int(t_ns.max()) - int(t_ns.min()) > JUMP_BACK_NS:
-        steps_ns = np.diff(t_ns)
-        if (
-            np.count_nonzero((steps_ns < -JUMP_BACK_NS) | (steps_ns > JUMP_FORWARD_NS))
-            > _MAX_PIECES
-        ):
-            return None
-        cuts = (np.flatnonzero(np.abs(steps_ns) > JUMP_BACK_NS) + 1).tolist()
-    starts = sample.message_starts if isinstance(sample, Events) else None
-    pieces = []
-    for start, stop in pairwise([0, *cuts, len(t_ns)]):
-        piece = sample[start:stop] if cuts else sample
-        if starts is None:
-            pieces.append((piece, True, stop - start > 1))
+    def _cross(self, track: _Track, piece: Piece, cut_ns: int) -> Iterator[Placed]:
+        """Deal out a stream that goes on through another's jump, and fills rows on both sides."""
+        stream, sample = piece.key[0], piece.sample
+        old, new = self._oldest_run, self._newest_run
+        while track.recent and track.run == old:
+            yield Placed(new, stream, track.recent.popleft().sample, "neighbour")
+        before: Timed | None
+        after: Timed | None
+        if isinstance(sample, Snapshot):
+            before, after = (sample, None) if sample.stamp_ns <= cut_ns else (None, sample)
         else:
-            before, through, within = np.searchsorted(starts, [start, start + 1, stop])
-            pieces.append((piece, through > before, within > through))
-    return list(pieces)
+            before, after = sample[sample.t_ns <= cut_ns], sample[sample.t_ns > cut_ns]
+        if before:
+            yield Placed(old, stream, before)
+        if after:
+            if before:
+                yield Placed(new, stream, before, "neighbour")
+            yield Placed(new, stream, after, arrival_ns=piece.arrival_ns)
+            yield Placed(old, stream, after, "neighbour")
+            track.run = new

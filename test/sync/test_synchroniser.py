@@ -7,7 +7,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mvsec_bridge.model.samples import Events, Image
-from mvsec_bridge.sync import buffers
 from mvsec_bridge.sync.synchroniser import Rules, Synchroniser
 from mvsec_bridge.sync.windows import cut_window
 
@@ -122,12 +121,24 @@ def test_a_stream_that_starts_late_is_waited_for_if_its_delay_is_in_max_lag(dela
     assert {chosen_ms[t] == t for t in range(3150, 8000, 50)} == {is_matched}
 
 
-def test_a_full_buffer_closes_frames_early_and_loses_no_row(monkeypatch):
-    monkeypatch.setattr(buffers, "MAX_BUFFER_BYTES", 5000)
+@pytest.mark.parametrize("hurried", [False, True])
+def test_a_late_stream_that_resumes_after_a_gap_reaches_its_first_rows(hurried):
+    sent_ms = [*range(0, 1000, 50), *range(5000, 7000, 50)]
+    arrivals = [(t, "depth_left", t) for t in range(0, 7000, 50)]
+    arrivals += [(t + 800, "image_left", t) for t in sent_ms]
+    harness = Harness(hurried=hurried)
+    for _, stream, stamp_ms in sorted(arrivals):
+        harness.add(stream, stamp_ms)
+    assert harness.chosen_ms("image_left") == brute_force(range(0, 7000, 50), sent_ms)
+
+
+def test_shedding_closes_frames_early_and_loses_no_row():
     harness = Harness(PARTNERS)
     for stamp_ms in range(0, 1000, 50):
         harness.add("image_left", stamp_ms, pixels=1000)
         harness.add("depth_left", stamp_ms)
+        harness.sync.shed(5000)
+        assert harness.sync.held_bytes <= 5000
     assert len(harness.matches) >= 14
     assert harness.chosen_ms("image_left") == {t: t for t in range(0, 1000, 50)}
 
