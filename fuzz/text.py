@@ -23,6 +23,7 @@ with atheris.instrument_imports(include=["mvsec_bridge"]):
     from mvsec_bridge.sources.folders.associate import associated_lines
     from mvsec_bridge.sources.folders.columns import parse_any, parse_regular
     from mvsec_bridge.sources.folders.text import TextSource
+    from mvsec_bridge.text.headings import Layout
 
 
 def npy(array: np.ndarray) -> bytes:
@@ -46,8 +47,9 @@ GROUPS = [
 
 def compare_parsers(block: bytes) -> None:
     for count, integers in ((3, True), (7, False)):
-        if regular := parse_regular(block, count, integers):
-            general, _, bad_lines = parse_any(block, count)
+        layout = Layout.plain("t" + " value" * count)
+        if regular := parse_regular(block, layout, integers):
+            general, _, bad_lines = parse_any(block, layout)
             # The regular parser takes a few more spellings, such as "infinity".
             if not len(bad_lines):
                 np.testing.assert_array_equal(regular.t_ns, general.t_ns)

@@ -19,7 +19,7 @@ from mvsec_bridge.calibration.files import write_camchain
 from mvsec_bridge.model.calibration import Calibration
 from mvsec_bridge.model.samples import Array, Events, Imu, Series, Snapshot, Timed, Triggers
 from mvsec_bridge.parquet.arrays import numbers
-from mvsec_bridge.sources.folders.layouts import CAMCHAIN_FILE, columns_of
+from mvsec_bridge.sources.folders.layouts import CAMCHAIN_FILE, EXPORT_MARK, columns_of
 from mvsec_bridge.sources.interleave import THREADS
 
 _ROWS = 2**16
@@ -72,7 +72,7 @@ class FolderWriter:
         if self.HEADERS:
             # Readers such as ORB-SLAM's skip exactly three lines.
             columns = columns_of(stream).replace("seconds", "timestamp")
-            file.write(f"# {stream}\n# written by mvsec_bridge\n# {columns}\n".encode())
+            file.write(f"# {stream}\n# {EXPORT_MARK}\n# {columns}\n".encode())
 
     def _write_listed(self, stream: str, sample: Snapshot) -> None:
         seconds = _seconds(sample.stamp_ns)

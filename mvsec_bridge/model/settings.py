@@ -68,6 +68,13 @@ def _between(low: int, high: int) -> Callable[[object], int]:
     return parse
 
 
+def _units_per_metre(value: object) -> float:
+    # The RealSense SDK's depth scale is the inverse, and would put everything kilometres away.
+    if not 1 < (number := float(str(value))) < math.inf:
+        raise ValueError("give the units to one metre, such as 1000 for millimetres")
+    return number
+
+
 def _words(value: object) -> list[str]:
     """Flatten a list, or split text at commas, semicolons, spaces and brackets."""
     if isinstance(value, str):
@@ -165,6 +172,11 @@ class Settings:
         "auto",
         _choice("auto", "ground-truth", "lidar", "none"),
         "Where depth comes from: auto, ground-truth (depth images), lidar or none.",
+    )
+    depth_scale: float | None = _setting(
+        None,
+        _units_per_metre,
+        "Units to the metre in integer depth images; on topics, 1000 by default.",
     )
     pose_source: str = _setting(
         "auto",

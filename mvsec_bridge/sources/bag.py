@@ -71,9 +71,7 @@ class BagSource:
         description = self.description
         description.depth_ns_by_image_ns = _DepthPairs(self)
         # The bags' own CameraInfo holds the driver's defaults, and not TUM's calibration.
-        calibration = tum_calibration(name)
-        if "freiburg" in calibration.origin or "camera_info_left" not in description.streams:
-            description.calibration = calibration
+        description.calibration = tum_calibration(name, self._bags.first_ns)
 
     def _warn_of_unused_topics(self) -> None:
         ignores_events = "" in map(self._settings.topics.get, ("events_left", "events_right"))
@@ -86,7 +84,7 @@ class BagSource:
                 )
 
     def read(self, streams: Collection[str], span: Span | None = None) -> Iterator[Batch]:
-        decoder = BatchDecoder()
+        decoder = BatchDecoder(self._settings.depth_scale)
         streams_by_topic: dict[BagTopic, list[str]] = {}
         earlier = {}
         for stream, opening in self._openings.items():

@@ -1,20 +1,25 @@
 """What every text table shares: comments, blank lines, titles, and how a bad line is named."""
 
 import re
-from collections.abc import Iterable, Iterator
-
-from mvsec_bridge.model.errors import InputError
+from collections.abc import Iterable, Iterator, Sequence
 
 SEPARATORS = " \t,;"
 """A run of these divides two fields."""
 
+FAILED_CELL = (
+    r'#(N/[AD]|NV|(VALUE|WERT|VALEUR|REF|BEZUG|DIV/0|NUM|ZAHL|NULL|SPILL)!|NAME\?)([\s,;"]|$)'
+)
+"""What a spreadsheet writes for a formula without a result. It begins a bad row, not a comment."""
+
 _MOST_TITLES = 3
+_LISTED_SUFFIXES = (".png", ".jpg", ".jpeg", ".npy")
 _STARTS_WITH_NUMBER = re.compile(r"""[\s,;"']*[-+]?\.?\d""")
 
 
 def is_comment(line: str) -> bool:
     """Blank lines count, and so do the rows of bare separators that spreadsheets leave."""
-    return line.lstrip(SEPARATORS + '\r\n"')[:1] in ("", "#")
+    text = line.lstrip(SEPARATORS + '\r\n"')
+    return text[:1] in ("", "#") and not re.match(FAILED_CELL, text)
 
 
 def data_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
@@ -33,23 +38,18 @@ def data_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
         yield from titles
 
 
+def first_row(lines: Sequence[str]) -> int:
+    """Return the index of the first row, or the number of lines if there is none."""
+    return next(data_lines(lines), (len(lines) + 1, ""))[0] - 1
+
+
 def _is_title(line: str) -> bool:
-    """A row of numbers whose first is mistyped is none."""
-    first, *rest = map(_STARTS_WITH_NUMBER.match, split_fields(line, max_splits=20))
-    return not first and not (len(rest) > 2 and all(rest))
-
-
-def check_column_order(file: object, titles: Iterable[str], columns: str) -> None:
-    """Refuse a table whose heading has the right names in another order, such as qw before qx."""
-    expected = columns.split()
-    for number, line in enumerate(titles, 1):
-        named = [name for name in split_fields(line.lower().lstrip("#")) if name in expected]
-        in_order = sorted(named, key=expected.index)
-        if named != in_order and len(named) == len(set(named)) >= len(expected) / 2:
-            raise InputError(
-                f"{file}, line {number}: the columns are {line.strip()[:80]!r}. "
-                f"Put them in the order '{columns}'."
-            )
+    """A row whose first field is mistyped, or is no time, is none."""
+    fields = split_fields(line, max_splits=20)
+    first, *rest = map(_STARTS_WITH_NUMBER.match, fields)
+    is_listing = len(fields) == 2 and any(f.lower().endswith(_LISTED_SUFFIXES) for f in fields)
+    is_row = first or is_listing or (len(rest) > 2 and all(rest))
+    return not (is_row or re.match(FAILED_CELL, fields[0]))
 
 
 def split_fields(line: str, max_splits: int = 0) -> list[str]:

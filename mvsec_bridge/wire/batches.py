@@ -38,7 +38,8 @@ class BatchDecoder:
     Triggers that stand among a camera's events go to its triggers stream.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, depth_scale: float | None = None) -> None:
+        self._depth_scale = depth_scale
         self._origins = Origins()
         self._packets: dict[str, PacketDecoder] = {}
         self._topics: dict[str, str] = {}
@@ -73,7 +74,9 @@ class BatchDecoder:
             self._singles[stream] = partial(decode_camera_info, ros1=ros1)
         else:
             decode = decode_image if layout == types.IMAGE else decode_compressed_image
-            self._singles[stream] = partial(decode, ros1=ros1, kind=kind)
+            self._singles[stream] = partial(
+                decode, ros1=ros1, kind=kind, depth_scale=self._depth_scale
+            )
 
     def add_opening(self, stream: str, opening: Opening) -> None:
         """Set a camera's clock by its first packets, before any of them is decoded."""

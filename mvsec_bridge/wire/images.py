@@ -60,7 +60,7 @@ _REMEDIES = {
 _DEPTH_PREFIX = struct.Struct("<iff")
 
 
-def decode_image(data: Data, ros1: bool, kind: Kind) -> Image:
+def decode_image(data: Data, ros1: bool, kind: Kind, depth_scale: float | None) -> Image:
     reader = Reader(data, ros1)
     stamp_ns, frame_id = reader.header()
     height, width = reader.numbers("II")
@@ -88,10 +88,10 @@ def decode_image(data: Data, ros1: bool, kind: Kind) -> Image:
     # The copy is aligned, and frees the sample from the buffer that held the message.
     pixels = (view if form.channels > 1 else view[..., 0]).astype(form.scalar, order="C")
     pixels = _to_rgb(pixels, form, encoding)
-    return Image(stamp_ns, as_kind(pixels, kind, encoding), frame_id)
+    return Image(stamp_ns, as_kind(pixels, kind, encoding, depth_scale), frame_id)
 
 
-def decode_compressed_image(data: Data, ros1: bool, kind: Kind) -> Image:
+def decode_compressed_image(data: Data, ros1: bool, kind: Kind, depth_scale: float | None) -> Image:
     """Read what image_transport writes, with a format such as ``rgb8; jpeg compressed bgr8``."""
     reader = Reader(data, ros1)
     stamp_ns, frame_id = reader.header()
@@ -109,7 +109,7 @@ def decode_compressed_image(data: Data, ros1: bool, kind: Kind) -> Image:
             pixels = np.ascontiguousarray(pixels[..., ::-1])
         elif pixels.ndim == 2 and encoding.startswith("bayer") and encoding in _FORMATS:
             pixels = _to_rgb(pixels, _FORMATS[encoding], encoding)
-    return Image(stamp_ns, as_kind(pixels, kind, description), frame_id)
+    return Image(stamp_ns, as_kind(pixels, kind, description, depth_scale), frame_id)
 
 
 def depth_in_metres(counts: Array, counts_per_m: float) -> Array:
@@ -146,14 +146,17 @@ def _to_rgb(pixels: Array, form: _Format, encoding: str) -> Array:
         raise MalformedError(f"a {encoding} image cannot have {pixels.shape[:2]} samples") from None
 
 
-def as_kind(pixels: Array, kind: Kind, encoding: str) -> Array:
-    """Give freshly decoded pixels the type and units of their stream, in place where possible."""
+def as_kind(pixels: Array, kind: Kind, encoding: str, depth_scale: float | None = None) -> Array:
+    """Give freshly decoded pixels the type and units of their stream, in place where possible.
+
+    Integer depth has ``depth_scale`` units to the metre, or else REP 118's millimetres.
+    """
     number = pixels.dtype.kind
     if kind == "image" and number == "u":
         return pixels
     if kind == "depth" and pixels.ndim == 2:
         if pixels.dtype == np.uint16:
-            return depth_in_metres(pixels, _MILLIMETRES_PER_M)
+            return depth_in_metres(pixels, depth_scale or _MILLIMETRES_PER_M)
         if number == "f":
             with np.errstate(all="ignore"):
                 depth_m = pixels.astype(np.float32, copy=False)

@@ -166,3 +166,27 @@ def test_topics_map_other_names(tmp_path):
 def test_recognising_files_does_not_import_h5py():
     code = "import sys, mvsec_bridge.sources.hdf5.mvsec; print('h5py' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+@pytest.mark.parametrize("per_second", [10**3, 10**6, 10**9])
+@pytest.mark.parametrize("origin_s", [0, 1504645177])
+@pytest.mark.parametrize("name", ["davis/left/events", "davis/left/imu", "davis/left/image_raw"])
+def test_times_in_other_units_are_refused(tmp_path, name, origin_s, per_second):
+    events_us = np.cumsum(np.random.default_rng(0).integers(0, 20, 20_000))
+    t_us, data = {
+        "events": (events_us, np.ones((len(events_us), 4))),
+        "imu": (np.arange(200) * 1001, np.ones((200, 6))),
+        "image_raw": (np.arange(20) * 33_333, np.ones((20, 2, 2), np.uint8)),
+    }[name.split("/")[-1]]
+
+    def opened(factor):
+        with h5py.File(path := tmp_path / f"{factor}.h5", "w") as file:
+            file[f"{name}_ts"] = times = (origin_s * 10**6 + t_us) * float(factor) / 10**6
+            file[name] = data
+            if name.endswith("events"):
+                file[name][:, 2] = times
+        return Hdf5Source([path], Settings())
+
+    assert len(opened(1).description.streams) == 1
+    with pytest.raises(InputError, match=r"cannot be seconds: .* microseconds by 1e6"):
+        opened(per_second)

@@ -17,6 +17,8 @@ from mvsec_bridge.sources.folders import series_file
 from mvsec_bridge.sources.folders.columns import parse_any, parse_regular
 from mvsec_bridge.sources.folders.files import Member
 from mvsec_bridge.sources.folders.text import TextSource, is_text
+from mvsec_bridge.text.config import load_settings
+from mvsec_bridge.text.headings import Layout
 
 START_NS = 1504645177_000000000
 EVENTS = [(START_NS + n * 3_000_001, n % 240, n % 180, bool(n % 3)) for n in range(1000)]
@@ -103,8 +105,8 @@ def test_any_spelling_of_a_time_is_exact(texts):
         exact = [int(Decimal(t).scaleb(9).to_integral_value(ROUND_HALF_UP)) for t in texts]
     expected = [t_ns for t_ns in exact if abs(t_ns) < 9 * 10**18]
     block = "".join(f"{text} 1\n" for text in texts).encode()
-    assert parse_any(block, 1)[0].t_ns.tolist() == expected
-    if regular := parse_regular(block, 1, integers=True):
+    assert parse_any(block, Layout.plain("t x"))[0].t_ns.tolist() == expected
+    if regular := parse_regular(block, Layout.plain("t x"), integers=True):
         assert regular.t_ns.tolist() == expected
 
 
@@ -114,6 +116,7 @@ def test_any_spelling_of_a_time_is_exact(texts):
         *("1504645178.5 1 2", "1504645178.5 1 2 1 9", "15046x5178.5 1 2 1", "nan 1 2 1", "é"),
         *(f"1504645178.500000000 {rest}" for rest in ("-1 2 1", "70000 2 1", "1.5 2 1", "1 2 5")),
         *("1504645178.500000000 0x1 2 1", "9300000000.000000000 1 2 1", "1e999 1 2 1"),
+        *("#N/A 1 2 1", "#N/A,#N/A,#N/A,#N/A", "#VALUE!;1;2;1", "1504645178.5 #N/A 2 1"),
     ],
 )
 def test_a_bad_line_is_named_and_the_rest_are_read(folder, line):
@@ -148,21 +151,22 @@ def test_another_format_is_refused(tmp_path, data, message):
         read_all(TextSource, tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("name", "heading"),
-    [
-        ("groundtruth", "# timestamp tx ty tz qw qx qy qz"),
-        ("groundtruth", "t,x,y,z,qw,qx,qy,qz"),
-        ("imu", "time GX GY GZ AX AY AZ"),
-        ("events", "# t y x p"),
-        ("calib", "# fx cx fy cy k1 k2 p1 p2 k3"),
-    ],
-)
-def test_a_heading_in_another_order_is_refused(folder, name, heading):
-    path = folder / f"{name}.txt"
-    path.write_text(f"Séance one\n{heading}\n{path.read_text()}")
-    with pytest.raises(InputError, match=rf"{name}\.txt, line 2: .* Put them in the order"):
-        TextSource([folder], Settings())
+def test_a_calibration_follows_its_heading(folder):
+    (folder / "calib.txt").write_text("Séance one\n# fx cx fy cy\n199 132 198 110\n")
+    assert camera(folder).intrinsics == (199, 198, 132, 110)
+    (folder / "calib.txt").write_text("# fx fy cx cy k1 k2 k3 k4\n199 198 132 110 0 0 0 0\n")
+    with pytest.raises(InputError, match="names no column p1"):
+        camera(folder)
+
+
+@pytest.mark.parametrize("form", ["crlf", "mac zip"])
+def test_files_that_are_not_read_are_named(folder, form):
+    (folder / "accelerometer.txt").write_text("# t ax ay az\n1.0 0 0 9.8\n1.1 0 0 9.8\n")
+    for name in ("images/unlisted.png", "README.md", ".DS_Store"):
+        (folder / name).write_bytes(b"?")
+    source = TextSource([SAVED_FORMS[form](folder)], load_settings(topics="pose=none"))
+    counts = {topic.name[:6]: topic.count for topic in source.description.other_topics}
+    assert counts == {"accele": 2, "ground": 100, "images": 1}
 
 
 def test_a_mistyped_first_row_is_no_title(folder):
@@ -207,10 +211,15 @@ def test_streams_arrive_side_by_side_despite_a_wild_stamp(folder):
 def test_sensor_size_without_images(folder):
     (folder / "images.txt").unlink()
     assert (camera(folder).width, camera(folder).height) == (240, 180)
+    for centre in ("64 64", "173 130"):
+        (folder / "calib.txt").write_text(f"200 200 {centre}")
+        with pytest.raises(CalibrationError, match="no resolution"):
+            camera(folder)
+    (folder / "calib.txt").write_text("200 200 120 90")
     (folder / "events.txt").write_text("0.5 300 4 1\n")
     with pytest.raises(CalibrationError, match="'width height' on the first line"):
         camera(folder)
-    (folder / "events.txt").write_text("346 260\n0.5 300 4 1\n")
+    (folder / "events.txt").write_text("346 260\nt x y p\n0.5 300 4 1\n")
     assert (camera(folder).width, camera(folder).height) == (346, 260)
     assert read_all(TextSource, folder)[0]["events_left"][0].width == 346
 

@@ -72,12 +72,50 @@ def test_conventions(folder):
 
 @pytest.mark.parametrize(
     ("name", "fx"),
-    [("rgbd_dataset_freiburg1_xyz.bag", 517.3), ("FR3_office", 535.4), ("kitchen_fr30", 525.0)],
+    [("rgbd_dataset_freiburg1_xyz.bag", 517.3), ("FR3_office", 535.4)],
 )
 def test_intrinsics_follow_the_name(name, fx):
-    camera = tum_calibration(name).cameras["left"]
+    camera = tum_calibration(name, START_NS).cameras["left"]
     assert camera.K[0, 0] == fx
     assert not camera.distortion.any()
+
+
+@pytest.mark.parametrize(
+    ("name", "first_ns", "comments"),
+    [
+        ("kitchen_fr30", START_NS, ""),
+        ("fr3_arm", 1_700_000_000 * 10**9, ""),
+        ("kitchen", 1_700_000_000 * 10**9, "# file: 'rgbd_dataset_freiburg1_xyz.bag'"),
+    ],
+)
+def test_a_look_alike_gets_no_lens(name, first_ns, comments):
+    assert tum_calibration(name, first_ns, comments) is None
+
+
+@pytest.mark.parametrize("has_notes", [False, True])
+def test_ones_own_recording_needs_its_scale_and_lens(folder, tmp_path, has_notes):
+    folder = folder.rename(folder.with_name("kitchen"))
+    if has_notes:
+        (folder / "recording.yaml").write_text("scene: kitchen\n")
+    with pytest.raises(SettingsError, match=r"--depth-scale .* --calibration"):
+        TumSource([folder], Settings())
+    description = TumSource([folder], load_settings(depth_scale="1000")).description
+    assert (description.calibration, description.gravity) == (None, None)
+    samples, _ = read_all(TumSource, folder, depth_scale="1000")
+    assert [image.pixels[0, 0] for image in samples["depth_left"][1:]] == [5, 10, 15, 20]
+
+
+def test_the_setting_comes_before_tums_scale(folder):
+    assert read_all(TumSource, folder, depth_scale=2500)[0]["depth_left"][1].pixels[0, 0] == 2
+    with pytest.raises(SettingsError, match="1000 for millimetres"):
+        load_settings(depth_scale=0.001)
+
+
+def test_an_export_of_the_first_release_has_tums_scale_but_not_its_lens(folder):
+    index = folder / "rgb.txt"
+    index.write_text("# image_left\n# written by mvsec_bridge\n" + index.read_text())
+    assert TumSource([folder], Settings()).description.calibration is None
+    assert read_all(TumSource, folder)[0]["depth_left"][1].pixels[0, 0] == 1
 
 
 def test_a_renamed_folder_keeps_its_camera(folder):

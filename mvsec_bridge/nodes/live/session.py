@@ -49,7 +49,7 @@ class Session:
         self.plan = make_plan(description, settings, camera_infos, inputs, True, calibration, read)
         self.pipeline = Pipeline(self.plan, open_sinks, True, make_synchroniser)
         self._intake = intake
-        self._decoder = BatchDecoder()
+        self._decoder = BatchDecoder(settings.depth_scale)
         self._streams: dict[Tap, list[str]] = {}
         self._openings: dict[str, Opening | None] = {}
 

@@ -72,6 +72,10 @@ class Folder(Protocol):
         """Return the files on disk that hold these members."""
         ...
 
+    def others(self, members: Collection[Member]) -> list[str]:
+        """Return the names, from the folder, of all files but these."""
+        ...
+
 
 def open_folder(path: Path, markers: Collection[str]) -> Folder:
     """In an archive, the recording is the one folder that holds a file named in ``markers``."""
@@ -123,6 +127,11 @@ class _Directory:
 
     def files(self, members: Collection[Member]) -> list[Path]:
         return [Path(member.label) for member in members]
+
+    def others(self, members: Collection[Member]) -> list[str]:
+        files = {member.file for member in members}
+        rest = (name for name in self._names.values() if self._root + name not in files)
+        return [name for name in rest if os.path.realpath(self._root + name) not in files]
 
     @cached_property
     def _names(self) -> dict[str, str]:
@@ -178,6 +187,11 @@ class _Archive:
     def files(self, members: Collection[Member]) -> list[Path]:
         return [self.path]
 
+    def others(self, members: Collection[Member]) -> list[str]:
+        known, root = set(members), _folded(self._root)
+        rest = (name for name, member in self._members.items() if member not in known)
+        return sorted(posixpath.relpath(f"/{name}", f"/{root}") for name in rest)
+
     def _unpack(self, scratch: IO[bytes]) -> list[str]:
         # The ratio stops a small archive of many members long before it reaches the limit.
         likely = max(self.path.stat().st_size * MAX_ARCHIVE_RATIO, _ANY_RATIO_BYTES)
@@ -191,7 +205,7 @@ class _Archive:
                     f"{self.path} unpacks to over {room} bytes or {MAX_ARCHIVE_MEMBERS} files, "
                     "which is the limit or all the room in TMPDIR. Unpack it, and give the folder."
                 )
-            if content is not None:
+            if content is not None and not name.endswith("/"):
                 shutil.copyfileobj(content, scratch, _COPY_BYTES)
                 self._members[_folded(name)] = Member(
                     f"{self.path}:{name}", scratch.fileno(), scratch.tell() - offset, offset

@@ -4,6 +4,8 @@ from mvsec_bridge.model.streams import STREAMS
 
 TUM_FILES = {"image_left": "rgb.txt", "depth_left": "depth.txt", "pose": "groundtruth.txt"}
 TUM_UNITS_PER_M = 5000
+EXPORT_MARK = "written by mvsec_bridge"
+"""A comment in the indexes of every TUM folder that any release has exported."""
 
 TEXT_FILES = {
     # The Event Camera Dataset's own four.

@@ -5,6 +5,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterator
 from concurrent.futures import Executor
+from decimal import Decimal
 from functools import partial
 from tokenize import TokenError
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mvsec_bridge.model.description import TopicInfo
-from mvsec_bridge.model.errors import InputError
+from mvsec_bridge.model.errors import InputError, SettingsError
 from mvsec_bridge.model.limits import MAX_BAD_LINES, MAX_INDEX_BYTES, MAX_MESSAGE_BYTES
 from mvsec_bridge.model.samples import Array, Cloud, Image, Loss, Snapshot, Timed
 from mvsec_bridge.model.settings import seconds_to_ns
@@ -21,10 +22,14 @@ from mvsec_bridge.sources.folders.files import Folder, Member, OutsideError
 from mvsec_bridge.sources.folders.layouts import LIST_COLUMNS
 from mvsec_bridge.sources.folders.png import without_compression
 from mvsec_bridge.sources.interleave import Window, run_ahead
-from mvsec_bridge.text.tables import bad_line, data_lines, split_fields
+from mvsec_bridge.sources.time_units import check_text_times
+from mvsec_bridge.text.headings import Layout, read_layout
+from mvsec_bridge.text.tables import bad_line, data_lines, first_row, split_fields
 from mvsec_bridge.wire.faults import DamagedPictureError, EncodingError, WireError
-from mvsec_bridge.wire.images import as_kind, depth_in_metres
+from mvsec_bridge.wire.images import as_kind
 from mvsec_bridge.wire.pictures import check_image_size, decode_picture
+
+_SAMPLED_ROWS = 100
 
 
 class _Entry(NamedTuple):
@@ -36,14 +41,13 @@ class _Entry(NamedTuple):
 class ListedFiles:
     """A file's index is its place in time among those listed, the missing ones included."""
 
-    def __init__(
-        self, stream: str, name: str, index: Member, folder: Folder, units_per_m: int | None
-    ) -> None:
+    def __init__(self, stream: str, name: str, index: Member, folder: Folder) -> None:
         self.stream, self.member = stream, index
-        self._kind, self._units_per_m = STREAMS[stream].kind, units_per_m
+        self._kind = STREAMS[stream].kind
+        self._depth_scale: float | None = None
         self._entries: list[_Entry] = []
         self._bad_lines: list[str] = []
-        self._read_index(folder)
+        self.layout = self._read_index(folder)
         self._entries.sort(key=lambda entry: entry.stamp_ns)
         self.stamps_ns = [entry.stamp_ns for entry in self._entries]
         self.present = [entry.member for entry in self._entries if entry.member]
@@ -65,6 +69,16 @@ class ListedFiles:
             yield Loss(self.stream, "missing_file", len(missing), detail)
         yield from run_ahead(pool, self._jobs(rows))
 
+    def scale_depth(self, depth_scale: float | None) -> None:
+        """Say how many units of an integer picture make a metre. Only floats do without."""
+        self._depth_scale = depth_scale
+        if depth_scale is None and self.present and self.present[0].label.lower().endswith(".png"):
+            raise SettingsError(
+                f"{self.member.label} lists PNGs of an unknown camera. Give their units to the "
+                "metre with --depth-scale (1000 for millimetres, 5000 as at TUM), and the lens "
+                "with --calibration."
+            )
+
     def size(self) -> tuple[int, int] | None:
         """Return the width and height of the first picture that can be read."""
         for job in self._jobs(range(len(self._entries))):
@@ -78,15 +92,19 @@ class ListedFiles:
             if member:
                 yield partial(self._load, member, stamp_ns, row)
 
-    def _read_index(self, folder: Folder) -> None:
+    def _read_index(self, folder: Folder) -> Layout:
         content = io.BytesIO(self.member.whole(MAX_INDEX_BYTES))
-        lines = io.TextIOWrapper(content, "utf-8-sig", "replace")
+        lines = io.TextIOWrapper(content, "utf-8-sig", "replace").readlines()
+        start = first_row(lines)
+        label, rows = self.member.label, lines[start : start + _SAMPLED_ROWS]
+        layout = read_layout(label, lines[:start], rows, LIST_COLUMNS)
+        check_text_times(label, self._kind, rows, layout, 0)
         for number, line in data_lines(lines):
             try:
-                seconds, name = split_fields(line, max_splits=1)
-                self._entries.append(_Entry(seconds_to_ns(seconds), name, folder.find(name)))
+                stamp_ns, name = _time_and_name(line, layout)
+                self._entries.append(_Entry(stamp_ns, name, folder.find(name)))
             except ValueError:
-                self._bad_lines.append(bad_line(self.member.label, number, line, LIST_COLUMNS))
+                self._bad_lines.append(bad_line(label, number, line, layout.words))
                 if len(self._bad_lines) > MAX_BAD_LINES:
                     break
             except OutsideError as error:
@@ -95,6 +113,7 @@ class ListedFiles:
             raise InputError(f"{self._bad_lines[0]} Many lines of the file are like it.")
         if not self._entries and b"\0" in content.getvalue():
             raise InputError(f"{self.member.label} is not text. Save it as UTF-8.")
+        return layout
 
     def _load(self, member: Member, stamp_ns: int, index: int) -> Snapshot | Loss:
         try:
@@ -114,21 +133,34 @@ class ListedFiles:
         if self._kind != "depth":
             pixels = decode_picture(without_compression(data))
             return as_kind(pixels, self._kind, f"{pixels.dtype} {pixels.shape}")
-        if self._units_per_m is None:
-            depth_m = _array(data)
-            if depth_m.ndim != 2 or depth_m.dtype.kind != "f" or not depth_m.size:
-                raise EncodingError(
-                    f"depth is {depth_m.dtype} {depth_m.shape}. Save it as H×W floats, in metres."
-                )
-            check_image_size(depth_m.shape[1], depth_m.shape[0])
-            return as_kind(depth_m.copy(), "depth", "")
-        counts = decode_picture(without_compression(data))
-        if counts.ndim != 2 or counts.dtype != np.uint16:
+        depth = _depth(data)
+        is_scaled = depth.dtype == np.uint16 and self._depth_scale
+        if depth.ndim != 2 or not depth.size or not (depth.dtype.kind == "f" or is_scaled):
             raise EncodingError(
-                f"depth is {counts.dtype} {counts.shape}. "
-                f"Save it as a 16-bit grey PNG with {self._units_per_m} to the metre."
+                f"depth is {depth.dtype} {depth.shape}. Save it as an .npy of H×W floats in "
+                "metres, or as a 16-bit grey PNG with --depth-scale."
             )
-        return depth_in_metres(counts, self._units_per_m)
+        check_image_size(depth.shape[1], depth.shape[0])
+        return as_kind(depth, "depth", "", self._depth_scale)
+
+
+def _time_and_name(line: str, layout: Layout) -> tuple[int, str]:
+    """Raises ``ValueError``. A name in the last column may hold separators."""
+    is_last = layout.places[1] == layout.width - 1
+    fields = split_fields(line, max_splits=layout.width - 1 if is_last else 0)
+    if len(fields) != layout.width:
+        raise ValueError(line)
+    time, name = (fields[place] for place in layout.places)
+    try:
+        return seconds_to_ns(Decimal(time).scaleb(layout.ns_decimals - 9)), name
+    except ArithmeticError:
+        raise ValueError(line) from None
+
+
+def _depth(data: bytes) -> Array:
+    if data.startswith(np.lib.format.MAGIC_PREFIX):
+        return _array(data).copy()
+    return decode_picture(without_compression(data))
 
 
 def _points(data: bytes) -> Array:

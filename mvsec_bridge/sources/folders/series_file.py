@@ -18,7 +18,9 @@ from mvsec_bridge.sources.folders.files import Member
 from mvsec_bridge.sources.folders.layouts import columns_of
 from mvsec_bridge.sources.interleave import Window, run_ahead
 from mvsec_bridge.sources.series import make_series
-from mvsec_bridge.text.tables import bad_line, check_column_order, data_lines, split_fields
+from mvsec_bridge.sources.time_units import check_text_times
+from mvsec_bridge.text.headings import read_layout
+from mvsec_bridge.text.tables import bad_line, first_row, split_fields
 
 _BLOCK_BYTES = 2 * 2**20
 _PROBE_BYTES = 2**16
@@ -39,17 +41,21 @@ class SeriesFile:
         self.stream, self.member = stream, member
         self.size: tuple[int, int] | None = None
         """The sensor's width and height, from a line above the events."""
-        self._columns = columns_of(stream)
+        self._kind, self._columns = STREAMS[stream].kind, columns_of(stream)
         self._ends_in_returns = b"\n" not in member.read(0, _PROBE_BYTES)
-        self._data_start = self._find_data()
+        self._data_start, titles, rows = self._find_data()
+        self.layout = read_layout(member.label, titles, rows, self._columns)
         self._counted = (0, 1)
         whole = member.size <= _BLOCK_BYTES
         head = self._block(self._data_start, _BLOCK_BYTES if whole else _PROBE_BYTES)
         self.head = head.series
-        self._check(head)
         tail_start = max(member.size - _PROBE_BYTES, self._data_start)
         t_ns = self.head.t_ns
         tail_ns = t_ns if whole else self._block(tail_start, _PROBE_BYTES).series.t_ns
+        span_s = (int(tail_ns[-1]) - int(t_ns[0])) / 1e9 if len(t_ns) and len(tail_ns) else 0
+        check_text_times(member.label, self._kind, rows, self.layout, span_s)
+        if len(head.bad_lines) > len(head.series):
+            raise InputError(f"{self._name_bad_line(head)} Most lines of the file are like it.")
         self.info = TopicInfo(
             name,
             self._columns,
@@ -81,39 +87,23 @@ class SeriesFile:
         data = self.member.read(start, count)
         return data.replace(b"\r", b"\n") if self._ends_in_returns else data
 
-    def _find_data(self) -> int:
-        """Return where the first row begins, past a byte-order mark, titles and a size line."""
+    def _find_data(self) -> tuple[int, list[str], list[str]]:
+        """Return where the first row begins, the lines above it, and the first lines from it."""
         head = self._read(0, _PROBE_BYTES)
-        lines = head.removeprefix(codecs.BOM_UTF8).decode("ascii", "replace").split("\n")
-        titles = len(lines)
-        for number, line in data_lines(lines):
-            fields = split_fields(line)
-            is_size = len(fields) == 2 and all(f.isdecimal() and len(f) < 6 for f in fields)
-            if self.size or not is_size or STREAMS[self.stream].kind != "events":
-                titles = number - 1
-                break
+        raw_lines = head.removeprefix(codecs.BOM_UTF8).split(b"\n")
+        lines = [line.decode(errors="replace") for line in raw_lines]
+        titles = first_row(lines)
+        fields = split_fields(lines[titles]) if titles < len(lines) else []
+        is_size = len(fields) == 2 and all(f.isdecimal() and len(f) < 6 for f in fields)
+        if is_size and self._kind == "events":
             self.size = int(fields[0]), int(fields[1])
+            titles += 1 + first_row(lines[titles + 1 :])
         if titles == len(lines) and (b"\0" in head or len(head) < self.member.size):
             raise InputError(
                 f"{self.member.label} does not begin with lines of '{self._columns}'. "
                 "Save it as UTF-8 text."
             )
-        check_column_order(self.member.label, lines[:titles], self._columns)
-        return len(head) - len("\n".join(lines[titles:]))
-
-    def _check(self, head: _Block) -> None:
-        if len(head.bad_lines) > len(head.series):
-            raise InputError(f"{self._name_bad_line(head)} Most lines of the file are like it.")
-        t_ns = head.series.t_ns
-        if (
-            isinstance(head.series, Events)
-            and not (t_ns % 10**9).any()
-            and len(np.unique(t_ns)) > 9
-        ):
-            raise InputError(
-                f"Every time in {self.member.label} is whole, such as {t_ns[-1] // 10**9}. "
-                "Give seconds with decimals, not microseconds."
-            )
+        return len(head) - len(b"\n".join(raw_lines[titles:])), lines[:titles], lines[titles:]
 
     def _lines(self, start: int, size: int) -> tuple[int, bytes]:
         """Return the whole lines that begin in a range, and where the first does."""
@@ -133,12 +123,11 @@ class SeriesFile:
         from mvsec_bridge.sources.folders.columns import parse_any, parse_regular
 
         start, text = self._lines(start, size)
-        count = len(self._columns.split()) - 1
-        if columns := parse_regular(text, count, STREAMS[self.stream].kind == "events"):
+        if columns := parse_regular(text, self.layout, self._kind == "events"):
             series, sound = make_series(self.stream, *columns)
             if sound is None:
                 return _Block(start, series, np.empty(0, int))
-        columns, row_lines, bad_lines = parse_any(text, count)
+        columns, row_lines, bad_lines = parse_any(text, self.layout)
         series, sound = make_series(self.stream, *columns)
         if sound is None:
             return _Block(start, series, bad_lines)
@@ -154,7 +143,7 @@ class SeriesFile:
         line = self._read(block.start, _BLOCK_BYTES + _PROBE_BYTES).split(b"\n", index + 1)
         number = self._line_at(block.start) + index
         text = line[index].decode(errors="replace")
-        return bad_line(self.member.label, number, text, self._columns)
+        return bad_line(self.member.label, number, text, self.layout.words)
 
     def _line_at(self, position: int) -> int:
         """Count lines only when one must be named, going on from the last count."""

@@ -17,19 +17,18 @@ from mvsec_bridge.sources.folders.layouts import LIST_COLUMNS, columns_of
 from mvsec_bridge.sources.folders.listed_files import ListedFiles
 from mvsec_bridge.sources.folders.notes import NOTES_FILE, Notes
 from mvsec_bridge.sources.folders.series_file import SeriesFile
+from mvsec_bridge.sources.folders.unread import unread_files
 from mvsec_bridge.sources.interleave import interleave
 from mvsec_bridge.sources.names import names_from_path
 from mvsec_bridge.sync.association import pair_stamps
 
 
 class FolderSource:
-    """A subclass states its layout, and may supply the calibration that no camchain gives."""
+    """A subclass states its layout, and what it knows where settings and files are silent."""
 
     KIND: str
     FILES: Mapping[str, str]
     MARKERS: tuple[str, ...]
-    NOTES = Notes()
-    DEPTH_UNITS_PER_M: int | None = None
 
     def __init__(self, paths: list[Path], settings: Settings) -> None:
         path, *others = map(Path, paths)
@@ -45,8 +44,9 @@ class FolderSource:
         empty = [stream for stream, stored in self._stored.items() if stored.info.count == 0]
         empty_files = [self._stored.pop(stream).info for stream in empty]
         self._check_content()
+        self._scale_depth()
 
-        notes = self.NOTES
+        notes = self._own_notes()
         if found := self._small_file(NOTES_FILE):
             notes = notes.updated(*found)
         scene, trajectory, dataset = names_from_path(Path(self._folder.name))
@@ -64,10 +64,28 @@ class FolderSource:
             (notes.gravity[0], notes.gravity[1], notes.gravity[2]) if notes.gravity else None,
             self._pairs() if notes.pairing == "one_to_one" else None,
         )
+        self.description.other_topics += unread_files(self._folder, self._members)
+        self.description.notes += [
+            f"Columns of {stored.info.name} that are not read: {', '.join(stored.layout.unread)}."
+            for stored in self._stored.values()
+            if stored.layout.unread
+        ]
         self.files = self._folder.files(self._members)
 
     def read(self, streams: Collection[str], span: Span | None = None) -> Iterator[Batch]:
         return interleave(self._stored, streams, span or self._settings.span)
+
+    def _own_notes(self) -> Notes:
+        return Notes()
+
+    def _own_depth_scale(self) -> float | None:
+        return None
+
+    def _scale_depth(self) -> None:
+        depth_scale = self._settings.depth_scale or self._own_depth_scale()
+        for stored in self._stored.values():
+            if isinstance(stored, ListedFiles) and STREAMS[stored.stream].kind == "depth":
+                stored.scale_depth(depth_scale)
 
     def _own_calibration(self) -> Calibration | None:
         raise NotImplementedError
@@ -101,7 +119,7 @@ class FolderSource:
             return
         self._members.append(member)
         if columns_of(stream) == LIST_COLUMNS:
-            listed = ListedFiles(stream, name, member, self._folder, self.DEPTH_UNITS_PER_M)
+            listed = ListedFiles(stream, name, member, self._folder)
             self._members += listed.present
             self._stored[stream] = listed
         else:

@@ -12,9 +12,11 @@ from mvsec_bridge.sources.folders.layouts import CALIB_COLUMNS, CALIB_FILE, TEXT
 from mvsec_bridge.sources.folders.listed_files import ListedFiles
 from mvsec_bridge.sources.folders.series_file import SeriesFile
 from mvsec_bridge.sources.folders.source import FolderSource
-from mvsec_bridge.text.tables import bad_line, check_column_order, data_lines, split_fields
+from mvsec_bridge.text.headings import read_layout
+from mvsec_bridge.text.tables import bad_line, first_row, split_fields
 
 _DAVIS240 = (240, 180)
+_MOST_OFF_CENTRE = 0.125
 
 
 class TextSource(FolderSource):
@@ -29,19 +31,22 @@ class TextSource(FolderSource):
         if (found := self._small_file(CALIB_FILE)) is None:
             return None
         text, label = found
-        number, line = next(data_lines(text.splitlines()), (1, ""))
-        check_column_order(label, text.splitlines()[: number - 1], CALIB_COLUMNS)
+        lines = text.splitlines()
+        start = first_row(lines)
+        line = "".join(lines[start : start + 1])
         try:
             values = [float(field) for field in split_fields(line)]
         except ValueError:
             values = []
         if len(values) not in (4, 8, 9):
-            raise CalibrationError(bad_line(label, number, line, CALIB_COLUMNS))
+            raise CalibrationError(bad_line(label, start + 1, line, CALIB_COLUMNS))
+        columns = " ".join(CALIB_COLUMNS.split()[: len(values)])
+        values = [values[at] for at in read_layout(label, lines[:start], [line], columns).places]
         with located(label):
-            left = make_camera(*self._sensor_size(), "radtan", values[:4], values[4:])
-        return make_calibration({"left": left}, origin=label)
+            left = make_camera(*self._sensor_size(*values[2:4]), "radtan", values[:4], values[4:])
+        return make_calibration({"left": left}, origin=CALIB_FILE)
 
-    def _sensor_size(self) -> tuple[int, int]:
+    def _sensor_size(self, cx: float, cy: float) -> tuple[int, int]:
         """``calib.txt`` has no resolution, so it comes from the data."""
         for stream in ("image_left", "depth_left", "depth_rect_left"):
             if isinstance(stored := self._stored.get(stream), ListedFiles) and (
@@ -52,7 +57,11 @@ class TextSource(FolderSource):
         if isinstance(events, SeriesFile) and isinstance(head := events.head, Events):
             if events.size:
                 return events.size
-            if (head.x < _DAVIS240[0]).all() and (head.y < _DAVIS240[1]).all():
+            # The Event Camera Dataset's own camera. Events alone would fit any smaller sensor too,
+            # and a larger one that starts in a corner.
+            width, height = _DAVIS240
+            is_centred = max(abs(cx / width - 0.5), abs(cy / height - 0.5)) < _MOST_OFF_CENTRE
+            if is_centred and (head.x < width).all() and (head.y < height).all():
                 return _DAVIS240
         raise CalibrationError(
             "It has no resolution, and no image gives one. "

@@ -36,7 +36,9 @@ class Hdf5Source:
         tables = {}
         for stream, name in {**_NAMES, **settings.topics}.items():
             if name in datasets:
-                tables[stream] = Table(stream, datasets[name], datasets.get(f"{name}_ts"))
+                tables[stream] = Table(
+                    stream, datasets[name], datasets.get(f"{name}_ts"), settings.depth_scale
+                )
             elif name and stream in settings.topics:
                 raise SettingsError(
                     f"{self.files[0]} has no {name} for {stream}, but {', '.join(datasets):.300}. "

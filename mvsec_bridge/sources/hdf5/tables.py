@@ -17,11 +17,13 @@ from mvsec_bridge.model.samples import Array, Cloud, Image, Loss, Series, Timed
 from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.sources.interleave import Window, run_ahead
 from mvsec_bridge.sources.series import make_series
+from mvsec_bridge.sources.time_units import not_seconds
 from mvsec_bridge.sync.poses import from_matrices
 from mvsec_bridge.wire.images import as_kind
 
 _EVENT_ROWS = 2**17
 _SERIES_ROWS = 2**13
+_SAMPLED_ROWS = 2**13
 _MOST_COMPRESSION = 2000
 _POINT = np.dtype([(name, np.float32) for name in ("x", "y", "z", "intensity")])
 # For each kind: the shapes of a row, where 0 is any length; its kinds of number; and both in words.
@@ -32,7 +34,7 @@ _FORMS: dict[str, tuple[list[tuple[int, ...]], str, str]] = {
     "lidar": ([(0, 4)], "f", "N×points×4 floats"),
     "image": ([(0, 0), (0, 0, 3)], "u", "N×H×W uint8 or uint16"),
     "seg": ([(0, 0)], "u", "N×H×W uint8 or uint16"),
-    "depth": ([(0, 0)], "f", "N×H×W floats in metres"),
+    "depth": ([(0, 0)], "f", "N×H×W floats in metres, or uint16 with --depth-scale"),
 }
 # h5py turns the library's many errors into these.
 _DAMAGE = (OSError, RuntimeError, KeyError, ValueError, TypeError)
@@ -79,9 +81,15 @@ def _microseconds_in_ns(seconds: Array) -> tuple[Array, Array | None]:
 
 
 class Table:
-    def __init__(self, stream: str, rows: h5py.Dataset, stamps: h5py.Dataset | None) -> None:
+    def __init__(
+        self,
+        stream: str,
+        rows: h5py.Dataset,
+        stamps: h5py.Dataset | None,
+        depth_scale: float | None,
+    ) -> None:
         self._stream, self._kind = stream, STREAMS[stream].kind
-        self._rows = rows
+        self._rows, self._depth_scale = rows, depth_scale
         self._times = rows if self._kind == "events" or stamps is None else stamps
         self._label = f"{rows.file.filename}:{rows.name}"
         self._count = len(rows)
@@ -89,6 +97,7 @@ class Table:
             self._check_form()
             self._check_storage(rows)
             self._check_storage(self._times)
+            self._check_seconds()
         ends = [self._time_at(row) for row in (0, self._count - 1)] if self._count else []
         self.info = TopicInfo(rows.name, type_of(rows), self._count, *ends)
 
@@ -109,6 +118,8 @@ class Table:
     def _check_form(self) -> None:
         rows, times = self._rows, self._times
         shapes, number, wanted = _FORMS.get(self._kind, ([], "", f"no {self._kind} stream"))
+        if self._kind == "depth" and self._depth_scale and rows.dtype.name == "uint16":
+            number = "u"
         fits = any(
             len(shape) == rows.ndim - 1
             and all(
@@ -151,12 +162,30 @@ class Table:
             f"{dataset.file.filename}:{dataset.name} {problem}. Write it again, or use h5repack."
         )
 
+    def _check_seconds(self) -> None:
+        try:
+            first, last = (
+                self._seconds(0, _SAMPLED_ROWS),
+                self._seconds(self._count - 1, self._count),
+            )
+        except _DAMAGE:
+            return  # ``read`` counts and names it.
+        if reason := not_seconds(self._kind, first, float(last[0]) - float(first[0])):
+            raise InputError(
+                f"The times of {self._label} cannot be seconds: {reason}. Divide milliseconds by "
+                "1e3, microseconds by 1e6 or nanoseconds by 1e9, and write the file again."
+            )
+
+    def _seconds(self, start: int, stop: int) -> Array:
+        rows = self._times[start:stop]
+        return rows[:, 2] if self._kind == "events" else rows
+
     def _time_at(self, row: int) -> int | None:
         try:
-            seconds = self._times[row : row + 1]
+            seconds = self._seconds(row, row + 1)
         except _DAMAGE:
             return None
-        t_ns, sound = _microseconds_in_ns(seconds[:, 2] if self._kind == "events" else seconds)
+        t_ns, sound = _microseconds_in_ns(seconds)
         return int(t_ns[0]) if sound is None else None
 
     def _sorts_at(self, row: int) -> int:
@@ -203,4 +232,4 @@ class Table:
             points = row[: measured[-1] + 1 if len(measured) else 0].astype(np.float32)
             return Cloud(stamp_ns, points.view(_POINT).ravel(), index=index)
         native = row.astype(row.dtype.newbyteorder("="), copy=False)
-        return Image(stamp_ns, as_kind(native, self._kind, ""), index=index)
+        return Image(stamp_ns, as_kind(native, self._kind, "", self._depth_scale), index=index)
