@@ -96,7 +96,8 @@ def ours(workload: Workload, batch_ms: int) -> tuple[int, str]:
     def decode() -> int:
         decoder = BatchDecoder()
         decoder.add_stream("events_left", "/events", workload.type_name, workload.ros1)
-        return sum(len(item.sample) for batch in batches for item in decoder.decode(batch).arrivals)
+        arrivals = (item for batch in batches for item in decoder.decode(batch).arrivals)
+        return sum(len(item.sample) for item in arrivals if item.stream == "events_left")
 
     return timed(decode, REPEATS)
 

@@ -108,28 +108,35 @@ def _checked(task: Task, run: Callable[[], list[Record]]) -> tuple[list[Record],
     except Damage as damage:
         records, problem = [], str(damage)
     records.sort(key=log_ns_of)
+
+    def gap(topic: BagTopic, lost: int) -> Gap:
+        when = ns_to_seconds(chunk.first_ns)
+        what = f"lost {lost} of the messages of {topic.name} near {when} s: {problem}"
+        return Gap(lost, damage_loss(storage.name, "corrupt", lost, what))
+
     if records and not records[0][1].ros1:
-        records = _unpacked(records)
+        records = _unpacked(records, gap)
     # A record time only orders reading, so a wrong one costs no message.
     if records and (records[0][0] < chunk.first_ns or records[-1][0] > chunk.last_ns):
         records = [(min(max(r[0], chunk.first_ns), chunk.last_ns), r[1], r[2]) for r in records]
     counts = task.counts()
     if len(records) < counts.total():
         for topic, lost in (counts - Counter(map(itemgetter(1), records))).items():
-            when = ns_to_seconds(chunk.first_ns)
-            what = f"lost {lost} of the messages of {topic.name} near {when} s: {problem}"
-            loss = damage_loss(storage.name, "corrupt", lost, what)
-            records.append((chunk.last_ns, topic, Gap(lost, loss)))
+            records.append((chunk.last_ns, topic, gap(topic, lost)))
     return records, _size(records)
 
 
-def _unpacked(records: list[Record]) -> list[Record]:
+def _unpacked(records: list[Record], gap: Callable[[BagTopic, int], Gap]) -> list[Record]:
     """Undo rosbag2's message compression. CDR starts with a zero, so zstd's magic tells."""
     if not any(data.startswith(ZSTD_MAGIC) for _, _, data in (records[0], records[-1])):
         return records
-    unpacked, room = [], MAX_CHUNK_BYTES
+    unpacked: list[Record] = []
+    room = MAX_CHUNK_BYTES
     for log_ns, topic, data in records:
-        if room > 0 and (message := decompress_message(data)) is not None:
-            unpacked.append((log_ns, topic, message))
-            room -= len(message)
+        if room <= 0:
+            break
+        # In its own place, so that later pictures keep their index, and packets their numbers.
+        message = decompress_message(data)
+        unpacked.append((log_ns, topic, gap(topic, 1) if message is None else message))
+        room -= len(message or b"")
     return unpacked

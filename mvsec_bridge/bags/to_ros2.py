@@ -90,14 +90,18 @@ def _declare(
         name, type_name = full_name(topic.name), types.ros2_type(topic.type)
         try:
             definition = _ros2_definition(topic)
-            if type_by_name.setdefault(name, type_name) != type_name:
+            if types.layout_of(type_by_name.setdefault(name, type_name)) != types.layout_of(
+                type_name
+            ):
                 raise MessageError(f"a ROS 2 topic has one type, here {type_by_name[name]}")
         except MessageError as error:
             detail = f"{topic.name}: left out its {topic.count} {topic.type} messages: {error}."
             losses += [Loss("", "unconvertible", topic.count, detail)] if topic.count else []
             continue
-        writer.add_topic(name, type_name, definition, topic.latched)
-        targets[topic] = name, type_name
+        # A look-alike's messages are the same bytes, so they join the most frequent type.
+        if type_name == type_by_name[name]:
+            writer.add_topic(name, type_name, definition, topic.latched)
+        targets[topic] = name, type_by_name[name]
     return targets, losses
 
 

@@ -72,7 +72,11 @@ def package_of(type_name: str) -> str:
 def missing(packages: Iterable[str]) -> list[str]:
     """Return those of the packages that we can build and that are not installed yet."""
     _extend_path()
-    return [name for name in known_packages() if name in set(packages) and not _location(name)]
+    return [
+        name
+        for name in known_packages()
+        if name in set(packages) and (not _location(name) or _is_outdated(name))
+    ]
 
 
 def build(packages: Iterable[str], prefix: Path | None = None) -> list[str]:
@@ -93,7 +97,8 @@ def build(packages: Iterable[str], prefix: Path | None = None) -> list[str]:
             todo = [
                 name
                 for name in wanted
-                if not (target / _SITE / name).exists() and (name in todo or _is_ours(name))
+                if (not (target / _SITE / name).exists() or _is_outdated(name))
+                and (name in todo or _is_ours(name))
             ]
         if todo:
             tools = _tools(todo)
@@ -181,6 +186,14 @@ def _location(package: str) -> str:
 
 def _is_ours(package: str) -> bool:
     return Path(_location(package), ".mvsec_bridge").exists()
+
+
+def _is_outdated(package: str) -> bool:
+    """Tell whether an earlier release built this package, with fewer types."""
+    if not (_location(package) and _is_ours(package)):
+        return False
+    built = Path(_location(package)).parents[3] / "share" / package / "msg"
+    return not all((built / path.name).exists() for path in (MSG_FOLDER / package).iterdir())
 
 
 def _tools(packages: list[str]) -> dict[str, str]:

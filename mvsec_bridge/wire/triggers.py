@@ -8,7 +8,7 @@ from mvsec_bridge.model.samples import Array, Triggers
 from mvsec_bridge.wire.faults import MalformedError, Reject, WireError
 from mvsec_bridge.wire.fields import NS_PER_S, Data, Reader, stamp_codes
 
-RECORD = np.dtype([("dt_ns", "<u4"), ("unused", "<u2"), ("id", "u1"), ("edge", "u1")])
+TRIGGER_RECORD = np.dtype([("dt_ns", "<u4"), ("unused", "<u2"), ("id", "u1"), ("edge", "u1")])
 
 # DV's types name a signal and an edge at once. These are the id and the edge of each.
 _DV_SIGNALS = (
@@ -42,16 +42,15 @@ def decode_dv_triggers(messages: Sequence[Data], ros1: bool, reject: Reject) -> 
 
 
 def decode_trigger_records(payloads: Sequence[Data], bases_ns: Array) -> Triggers:
-    records = np.frombuffer(b"".join(payloads), RECORD)
-    counts = [len(payload) // RECORD.itemsize for payload in payloads]
+    records = np.frombuffer(b"".join(payloads), TRIGGER_RECORD)
+    counts = [len(payload) // TRIGGER_RECORD.itemsize for payload in payloads]
     t_ns = bases_ns.repeat(counts) + records["dt_ns"]
     return Triggers(t_ns, records["id"].astype(np.int32), records["edge"] >= 0x80)
 
 
-def join_triggers(parts: Sequence[Triggers]) -> Triggers:
-    kinds = {"t_ns": np.int64, "id": np.int32, "edge": np.bool_}
-    t_ns, ids, edges = (
-        np.concatenate([np.empty(0, kind), *(getattr(part, name) for part in parts)])
-        for name, kind in kinds.items()
-    )
-    return Triggers(t_ns, ids, edges)
+def join_triggers(parts: Sequence[Triggers]) -> list[Triggers]:
+    """Return one sample, or none without triggers."""
+    if len(parts) < 2:
+        return list(parts)
+    columns = zip(*((part.t_ns, part.id, part.edge) for part in parts), strict=True)
+    return [Triggers(*map(np.concatenate, columns))]

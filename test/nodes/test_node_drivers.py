@@ -6,6 +6,7 @@ from support.drivers import HOST_NS, delays_ms, driver, times_ns, write_drivers
 from support.ros_rig import QUICK, manifests, rig_fixture, table  # noqa: F401
 from support.wire_messages import event_packet
 
+from mvsec_bridge.bags.writer import BagWriter
 from mvsec_bridge.wire import types
 
 
@@ -22,6 +23,16 @@ def test_a_played_pair_gets_the_origin_of_its_first_two_seconds(rig, tmp_path):
     assert stored_ns(rig, "events_right") == times_ns(right)
     assert table(rig.dataset, "triggers").num_rows == 30 + 28
     assert manifests(rig.dataset)[0]["streams"]["events_right"]["lost"] == {"packet_gap": 7}
+
+
+def test_look_alike_types_on_one_topic_are_all_played(rig, tmp_path):
+    sent = driver(30)
+    with BagWriter(tmp_path / "a.bag", "ros1") as bag:
+        for item in sent:
+            kind = types.EVENT_PACKET if item.number % 3 else "event_array_msgs/msg/EventArray"
+            bag.write("/cam/events", kind, item.t_ns, item.data(ros1=True))
+    rig.record_playback([tmp_path / "a.bag"])
+    assert stored_ns(rig, "events_left") == times_ns(sent)
 
 
 def test_a_packet_that_the_middleware_loses_is_counted_once(rig):

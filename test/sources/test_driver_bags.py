@@ -12,6 +12,7 @@ from support.running import cli
 from support.wire_messages import event_array, header, serialised, stamp
 
 import mvsec_bridge
+from mvsec_bridge.bags.to_ros2 import to_ros2
 from mvsec_bridge.bags.writer import BagWriter
 from mvsec_bridge.model.errors import BridgeError
 from mvsec_bridge.sources.bag import BagSource
@@ -119,7 +120,12 @@ def test_a_packet_that_a_damaged_chunk_loses_is_counted_once(tmp_path):
     with BagWriter(tmp_path / "a", "mcap") as bag:
         for item in sent:
             packed = zstandard.compress(item.data())
-            bag.write("/cam/events", types.EVENT_PACKET, item.t_ns, packed[: 9 if item.number == 7 else None])
+            bag.write(
+                "/cam/events",
+                types.EVENT_PACKET,
+                item.t_ns,
+                packed[: 9 if item.number == 7 else None],
+            )
     times, lost = read(tmp_path / "a")
     assert (times["events_left"], lost) == (times_ns(sent[:7] + sent[8:]), {"corrupt": 1})
 
@@ -196,6 +202,9 @@ def test_a_topic_in_several_types_and_both_kinds_of_bag_is_one_stream(tmp_path):
             )
     times, lost = read(tmp_path / "a.bag", tmp_path / "b")
     assert (times, lost) == ({"events_left": stamps_ns, "pose": stamps_ns}, {})
+    (loss,) = to_ros2([tmp_path / "a.bag", tmp_path / "b"], tmp_path / "joined").losses
+    assert (loss.messages, "Odometry" in loss.detail) == (10, True)
+    assert read(tmp_path / "joined")[0] == {"events_left": stamps_ns, "pose": stamps_ns[:20]}
 
 
 def test_the_real_cases(real_data, tmp_path):

@@ -22,7 +22,7 @@ from mvsec_bridge.nodes.live.graph import Offer
 from mvsec_bridge.nodes.play.playback import Leader, Playback
 from mvsec_bridge.nodes.process import Stop
 from mvsec_bridge.wire.transcode import to_cdr
-from mvsec_bridge.wire.types import kind_of, ros2_type
+from mvsec_bridge.wire.types import kind_of, layout_of
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ def cdr_messages(
     names = {
         topic: full_name(topic.name)
         for topic in bags.topics
-        if types.get(full_name(topic.name)) == ros2_type(topic.type)
+        if layout_of(types.get(full_name(topic.name), "")) == layout_of(topic.type)
     }
     for topic, log_ns, data in bags.messages(names):
         try:

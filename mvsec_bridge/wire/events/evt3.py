@@ -29,7 +29,7 @@ class Decoded(NamedTuple):
     """``unplaced`` counts the events and triggers that came before their time or row was known."""
 
     events: Events
-    triggers: Triggers
+    triggers: list[Triggers]
     unplaced: int
 
 

@@ -10,10 +10,9 @@ _MAX_GAP = 2**30
 _REMEMBERED = 8
 
 
-class Step(Enum):
-    """How a packet follows the one before it."""
+class Break(Enum):
+    """Why a packet does not simply follow the one before it."""
 
-    NEXT = auto()
     GAP = auto()
     """Packets are missing or out of order, but the driver has run on."""
     RESTART = auto()
@@ -35,13 +34,16 @@ class Numbering:
         if self._last is not None:
             self._counted += count
 
-    def follow(self, seq: int, stamp_ns: int) -> Step:
+    def follow(self, seq: int, stamp_ns: int) -> Break | None:
         last, self._last = self._last, seq
+        if seq - 1 == last == self._highest or last is None:
+            self._highest, self._highest_ns = seq, stamp_ns
+            return None
         if seq == last:
             self._counted = 0
-            return Step.NEXT
-        step = Step.NEXT if seq - 1 == last else Step.GAP
-        if last is None or seq - 1 == self._highest:
+            return None
+        step = None if seq - 1 == last else Break.GAP
+        if seq - 1 == self._highest:
             pass
         elif seq - 1 in self._ends:
             self._ends.remove(seq - 1)
@@ -56,7 +58,7 @@ class Numbering:
             return step
         else:
             self._ends.append(self._highest)
-            self._counted, step = 0, Step.RESTART
+            self._counted, step = 0, Break.RESTART
         self._highest, self._highest_ns = seq, stamp_ns
         return step
 

@@ -10,10 +10,9 @@ import numpy as np
 
 from mvsec_bridge.model.limits import MAX_PACKET_EVENTS
 from mvsec_bridge.model.samples import Array, Events, Triggers
-from mvsec_bridge.wire import triggers
 from mvsec_bridge.wire.events.arrays import empty_events, join_events, pieces
 from mvsec_bridge.wire.events.evt3 import PERIOD_NS, Evt3Decoder, undefined_words
-from mvsec_bridge.wire.events.numbering import Numbering, Step
+from mvsec_bridge.wire.events.numbering import Break, Numbering
 from mvsec_bridge.wire.events.origins import Origins, Reading, reading_of
 from mvsec_bridge.wire.events.packet_fields import Packet, PacketReader
 from mvsec_bridge.wire.events.words import (
@@ -37,13 +36,14 @@ from mvsec_bridge.wire.faults import (
 )
 from mvsec_bridge.wire.fields import NS_PER_S, Data
 from mvsec_bridge.wire.pictures import check_image_size
+from mvsec_bridge.wire.triggers import TRIGGER_RECORD, decode_trigger_records, join_triggers
 
 DIALECTS = {"libcaer_cmp": LIBCAER_CMP, "evt3": EVT3}
 
 _RECORDS = {
     "libcaer": np.dtype([("address", "<u4"), ("t_us", "<i4")]),
     "mono": np.dtype([("dt_ns", "<u4"), ("x", "<u2"), ("y_p", "<u2")]),
-    "trigger": triggers.RECORD,
+    "trigger": TRIGGER_RECORD,
 }
 _UNIT_BYTES = dict.fromkeys(DIALECTS, 2) | dict.fromkeys(_RECORDS, 8)
 _MOST_EVENTS_A_BYTE = 6
@@ -55,7 +55,7 @@ _CMP_ZERO_TIME = np.array([LIBCAER_CMP.high, LIBCAER_CMP.low], "<u2") << CODE_SH
 
 # Between headers further apart than this, evt3's 16.8 s clock cannot be followed from word to word.
 _STEPS_NS = range(-NS_PER_S, 16 * NS_PER_S)
-_RETURN_NS = NS_PER_S // 2
+_STEADY_NS = NS_PER_S // 2
 
 
 class _Run:
@@ -85,6 +85,8 @@ class PacketDecoder:
         self._stamp_ns = 0
         self._leap_ns = -(2**63)
         self._has_gap = False
+        self._events: list[Events] = []
+        self._triggers: list[Triggers] = []
 
     def skip(self, count: int) -> None:
         """Expect a gap here that is counted elsewhere."""
@@ -95,7 +97,6 @@ class PacketDecoder:
         self, messages: Sequence[Data], ros1: bool, reject: Reject
     ) -> list[Events | Triggers]:
         read, follow = self._readers[ros1].read, self._numbering.follow
-        parts: list[Events | Triggers] = []
         held: list[Packet] = []
         for data in messages:
             try:
@@ -105,22 +106,24 @@ class PacketDecoder:
                 reject(error)
                 self.skip(1)
                 continue
-            step = follow(packet.seq, packet.stamp_ns)
-            step_ns, self._stamp_ns = packet.stamp_ns - self._stamp_ns, packet.stamp_ns
-            # Headers that come back from a leap were wrong, and so is the origin that they gave.
-            has_leapt = step_ns not in _STEPS_NS or abs(step_ns + self._leap_ns) < _RETURN_NS
-            if step is not Step.NEXT or self._has_gap or has_leapt:
-                parts += self._decode_run(held, reject)
-                held = []
-                self._begin_run(step is Step.RESTART, step_ns if has_leapt else None)
+            stamp_ns = packet.stamp_ns
+            step_ns, self._stamp_ns = stamp_ns - self._stamp_ns, stamp_ns
+            broken = follow(packet.seq, stamp_ns)
+            if broken or self._has_gap or not -_STEADY_NS < step_ns < _STEADY_NS:
+                # Headers that come back from a leap were wrong, and so is the origin they gave.
+                has_leapt = step_ns not in _STEPS_NS or abs(step_ns + self._leap_ns) < _STEADY_NS
+                if broken or self._has_gap or has_leapt:
+                    self._decode_run(held, reject)
+                    held = []
+                    self._begin_run(broken is Break.RESTART, step_ns if has_leapt else None)
             if packet.payload:
                 held.append(packet)
-        parts += self._decode_run(held, reject)
+        self._decode_run(held, reject)
         if missing := self._numbering.take_missing():
             reject(MissingPacketsError(missing))
-        events = join_events([part for part in parts if isinstance(part, Events)])
-        edges = [part for part in parts if isinstance(part, Triggers) and len(part)]
-        return [*events, triggers.join_triggers(edges)] if edges else [*events]
+        events, edges = self._events, self._triggers
+        self._events, self._triggers = [], []
+        return [*join_events(events), *join_triggers(edges)]
 
     def _begin_run(self, has_restarted: bool, leap_ns: int | None) -> None:
         self._has_gap = False
@@ -138,31 +141,27 @@ class PacketDecoder:
             run.origin_ns = self._origins.find(self._camera, reading, run.is_new)
         return reading.stamp_ns - reading.delay_ns(run.origin_ns) - reading.sensor_ns
 
-    def _decode_run(self, packets: Sequence[Packet], reject: Reject) -> list[Events | Triggers]:
-        parts: list[Events | Triggers] = []
+    def _decode_run(self, packets: Sequence[Packet], reject: Reject) -> None:
         for (encoding, *size), group in groupby(packets, attrgetter("encoding", "width", "height")):
-            alike = list(group)
-            decoded: Sequence[Events | Triggers]
+            alike, decoded = list(group), []
             if encoding == "evt3":
                 decoded = self._decode_evt3(alike, reject)
             elif encoding == "libcaer_cmp":
                 decoded = [self._decode_libcaer_cmp(alike)]
+            elif encoding == "trigger":
+                payloads = [packet.payload for packet in alike]
+                self._triggers.append(decode_trigger_records(payloads, self._bases_ns(alike)))
             else:
-                decoded = [self._decode_records(alike)]
-            for part in decoded:
-                if isinstance(part, Events):
-                    part.width, part.height = size
-                    part = _on_sensor(part, reject) if encoding in DIALECTS else part
-                parts.append(part)
-        return parts
+                decoded = [_decode_records(alike, self._bases_ns(alike))]
+            for events in decoded:
+                events.width, events.height = size
+                self._events.append(_on_sensor(events, reject) if encoding in DIALECTS else events)
 
-    def _decode_records(self, packets: Sequence[Packet]) -> Events | Triggers:
+    def _bases_ns(self, packets: Sequence[Packet]) -> Array:
         bases_ns = np.array([packet.time_base_ns for packet in packets], np.int64)
         if reading := reading_of(packets[0]):
             bases_ns += self._zero_ns(reading)
-        if packets[0].encoding == "trigger":
-            return triggers.decode_trigger_records([packet.payload for packet in packets], bases_ns)
-        return _decode_event_records(packets, bases_ns)
+        return bases_ns
 
     def _decode_libcaer_cmp(self, packets: Sequence[Packet]) -> Events:
         # The time restarts in every message. Words that say so let them be decoded as one.
@@ -175,7 +174,7 @@ class PacketDecoder:
 
         return self._libcaer_cmp.decode(words, offsets, high_times)
 
-    def _decode_evt3(self, packets: Sequence[Packet], reject: Reject) -> list[Events | Triggers]:
+    def _decode_evt3(self, packets: Sequence[Packet], reject: Reject) -> list[Events]:
         words, offsets = _join_words(packets)
         if not (undefined := undefined_words(words)).any():
             return self._decode_words(packets, words, offsets, reject)
@@ -191,7 +190,7 @@ class PacketDecoder:
 
     def _decode_words(
         self, packets: Sequence[Packet], words: Array, offsets: Array, reject: Reject
-    ) -> list[Events | Triggers]:
+    ) -> list[Events]:
         run = self._run
         events, edges, unplaced = run.evt3.decode(words, offsets)
         if unplaced:
@@ -202,8 +201,10 @@ class PacketDecoder:
             stamp_ns = packets[run.evt3.first_message].stamp_ns
             run.zero_ns = self._zero_ns(Reading(stamp_ns, run.evt3.first_ns, PERIOD_NS))
         events.t_ns += run.zero_ns
-        edges.t_ns += run.zero_ns
-        return [events, edges]
+        for part in edges:
+            part.t_ns += run.zero_ns
+        self._triggers += edges
+        return [events]
 
 
 @lru_cache(maxsize=16)
@@ -258,7 +259,7 @@ def _join_words(packets: Sequence[Packet], prefix: bytes = b"") -> tuple[Array, 
     return np.frombuffer(prefix.join([b"", *payloads]), "<u2"), sizes.cumsum() - sizes
 
 
-def _decode_event_records(packets: Sequence[Packet], bases_ns: Array) -> Events:
+def _decode_records(packets: Sequence[Packet], bases_ns: Array) -> Events:
     """Decode ``libcaer`` or ``mono``, which spend 8 bytes on each event."""
     record = _RECORDS[packets[0].encoding]
     is_mono = packets[0].encoding == "mono"

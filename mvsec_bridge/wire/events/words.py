@@ -14,7 +14,6 @@ from functools import cached_property, reduce
 import numpy as np
 
 from mvsec_bridge.model.samples import Array, Events, Triggers
-from mvsec_bridge.wire.triggers import join_triggers
 
 NS_PER_LOW = 1000
 NS_PER_HIGH = 4096 * NS_PER_LOW
@@ -90,10 +89,10 @@ class WordDecoder:
         self._base = self._base_polarity = 0
         self._triggers: list[Triggers] = []
 
-    def take_triggers(self) -> Triggers:
+    def take_triggers(self) -> list[Triggers]:
         """Return the triggers that stood among the events since the last call."""
         parts, self._triggers = self._triggers, []
-        return join_triggers(parts)
+        return parts
 
     def decode(self, words: Array, message_offsets: Array, high_times: HighTimes) -> Events:
         """Decode the joined words of messages that begin at ``message_offsets``."""
