@@ -1,12 +1,15 @@
 """The recorder with Prophesee cameras: sensor clocks, numbered packets and triggers."""
 
+import shutil
 import time
 
+import pytest
 from support.drivers import HOST_NS, delays_ms, driver, times_ns, write_drivers
 from support.ros_rig import QUICK, manifests, rig_fixture, table  # noqa: F401
 from support.wire_messages import event_packet
 
 from mvsec_bridge.bags.writer import BagWriter
+from mvsec_bridge.nodes import message_packages
 from mvsec_bridge.wire import types
 
 
@@ -72,3 +75,14 @@ def test_the_faulty_encoder_is_named_and_a_resting_trigger_topic_is_not(rig):
     assert "/cam/trigger for" not in output
     assert "libcaer_cmp" in " ".join(manifests(rig.dataset)[0]["plan"]["notes"])
     assert stored_ns(rig, "triggers") == [HOST_NS]
+
+
+def test_a_package_that_we_built_with_fewer_types_counts_as_missing(rig, tmp_path, monkeypatch):
+    message_packages.build(["event_camera_msgs"])
+    if not message_packages._is_ours("event_camera_msgs"):
+        pytest.skip("ROS 2 brings this package")
+    folder = shutil.copytree(types.MSG_FOLDER, tmp_path / "msg")
+    monkeypatch.setattr(message_packages, "MSG_FOLDER", folder)
+    assert message_packages.missing(["event_camera_msgs"]) == []
+    (folder / "event_camera_msgs/Newer.msg").write_text("int8 type")
+    assert message_packages.missing(["event_camera_msgs"]) == ["event_camera_msgs"]

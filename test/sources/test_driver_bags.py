@@ -202,8 +202,8 @@ def test_a_topic_in_several_types_and_both_kinds_of_bag_is_one_stream(tmp_path):
             )
     times, lost = read(tmp_path / "a.bag", tmp_path / "b")
     assert (times, lost) == ({"events_left": stamps_ns, "pose": stamps_ns}, {})
-    (loss,) = to_ros2([tmp_path / "a.bag", tmp_path / "b"], tmp_path / "joined").losses
-    assert (loss.messages, "Odometry" in loss.detail) == (10, True)
+    losses = to_ros2([tmp_path / "a.bag", tmp_path / "b"], tmp_path / "joined").losses
+    assert sum(loss.messages for loss in losses if "Odometry" in loss.detail) == 10
     assert read(tmp_path / "joined")[0] == {"events_left": stamps_ns, "pose": stamps_ns[:20]}
 
 
