@@ -22,10 +22,10 @@ import xxhash
 
 with atheris.instrument_imports(include=["mvsec_bridge.episodes", "mvsec_bridge.sources.recorded"]):
     from mvsec_bridge.dataset.stored import Store
-    from mvsec_bridge.episodes.format.card import write_card
     from mvsec_bridge.episodes.format.layout import hidden
     from mvsec_bridge.episodes.format.summary import summarise
     from mvsec_bridge.episodes.format.tables import TABLES
+    from mvsec_bridge.episodes.store.catalogue import Catalogue
     from mvsec_bridge.episodes.store.recover import recover
     from mvsec_bridge.episodes.store.verify import verify
     from mvsec_bridge.episodes.write.shard_files import RECORDING, file_kind
@@ -58,7 +58,7 @@ DATASET, KILLED = Path(WORK.name, "dataset"), Path(WORK.name, "killed")
 def read_everything() -> None:
     store = Store(DATASET)
     summarise(store.manifests)
-    write_card(DATASET)
+    Catalogue(DATASET).write_card()
     for episode in store.episodes:
         episode.frame_rows(0, episode.num_frames)
         episode.track()

@@ -3,9 +3,11 @@
 import io
 import os
 import re
+import time
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
 from mvsec_bridge.calibration.camchain import (
@@ -27,6 +29,7 @@ from mvsec_bridge.text.yaml_files import parse_yaml, read_text
 _CAMCHAIN = re.compile(r"(?!\.).*camchain.*(?<!_ros)\.ya?ml", re.IGNORECASE)
 _PACKED = re.compile(r"(?!\.).*_calib(\.zip)?", re.IGNORECASE)
 _FIRST_KEY = re.compile(r"^ *[A-Za-z_]\w* *:(\s|$)", re.MULTILINE)
+_COARSEST_TICK_NS = 2 * 10**9
 MVSEC_SCENES = ("indoor_flying", "outdoor_day", "outdoor_night", "motorcycle")
 
 
@@ -168,9 +171,19 @@ def _read_camera_info(file: Section) -> Camera:
     )
 
 
+@lru_cache(8)
+def _likely_names(folder: Path, changed_ns: int) -> list[str]:
+    """A folder of many recordings is listed once, and again only when ``changed_ns`` moves."""
+    names = (path.name for path in folder.glob("*"))
+    return sorted(name for name in names if _PACKED.fullmatch(name) or _CAMCHAIN.fullmatch(name))
+
+
 def _candidates(folder: Path) -> list[Path]:
+    changed_ns, now_ns = folder.stat().st_ctime_ns, time.time_ns()
+    # A change within the same tick of the file system's clock would leave the time as it is.
+    changed_ns = changed_ns if now_ns - changed_ns > _COARSEST_TICK_NS else now_ns
     found = []
-    for path in sorted(folder.glob("*")):
+    for path in map(folder.joinpath, _likely_names(folder.absolute(), changed_ns)):
         if _PACKED.fullmatch(path.name) and path.is_dir():
             found += [inner for inner in path.glob("*") if _CAMCHAIN.fullmatch(inner.name)]
         elif _CAMCHAIN.fullmatch(path.name) or (_PACKED.fullmatch(path.name) and path.suffix):

@@ -37,18 +37,20 @@ def convert(
     with helpers_for(None if scheduler else 1) as helpers:
         from mvsec_bridge.conversion.converter import Converter
         from mvsec_bridge.conversion.task import Task
+        from mvsec_bridge.episodes.store.staging import adding_to
         from mvsec_bridge.sources.find import find_recordings
         from mvsec_bridge.text.config import load_settings
 
         loaded, salt = load_settings(**settings), uuid.uuid4().hex if again else ""
         tasks = [Task(recording, loaded, salt=salt) for recording in find_recordings(paths, merge)]
-        converter = Converter(Path(output).expanduser(), len(tasks), progress)
-        if scheduler or min(jobs, len(tasks)) > 1:
-            if helpers:
-                helpers.close()  # Each job starts its own.
-            converter.run_side_by_side(tasks, min(jobs, len(tasks)), scheduler)
-        else:
-            converter.run_in_turn(tasks, helpers)
+        with adding_to(Path(output).expanduser()) as catalogue:
+            converter = Converter(catalogue, len(tasks), progress)
+            if scheduler or min(jobs, len(tasks)) > 1:
+                if helpers:
+                    helpers.close()  # Each job starts its own.
+                converter.run_side_by_side(tasks, min(jobs, len(tasks)), scheduler)
+            else:
+                converter.run_in_turn(tasks, helpers)
     if converter.result.damaged or converter.result.failed:
         raise IncompleteError(converter.result)
     return converter.result

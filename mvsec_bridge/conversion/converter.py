@@ -1,6 +1,7 @@
 """Converts recordings one by one or side by side, and adds their episodes in input order."""
 
 import logging
+import uuid
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -8,11 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from mvsec_bridge.conversion.holdings import Held, Holdings
 from mvsec_bridge.conversion.result import Conversion
 from mvsec_bridge.conversion.task import Task
-from mvsec_bridge.episodes.format.layout import episode_ids, next_episode_id
 from mvsec_bridge.episodes.format.manifest import Manifest, load_manifest
-from mvsec_bridge.episodes.store.staging import commit, finished_fingerprints, stage
+from mvsec_bridge.episodes.store.catalogue import Catalogue
+from mvsec_bridge.episodes.store.staging import commit, stage
 from mvsec_bridge.model.errors import BridgeError, DatasetError, InputError
 from mvsec_bridge.runtime.helpers import Helpers
 from mvsec_bridge.sources.find import Recording
@@ -27,17 +29,24 @@ _NO_DAMAGE = ("missing_file", "packet_gap", "events_unplaced")
 
 
 class Converter:
-    def __init__(self, dataset: Path, total: int, progress: Callable[[float], None] | None) -> None:
+    def __init__(
+        self, catalogue: Catalogue, total: int, progress: Callable[[float], None] | None
+    ) -> None:
         self.result = Conversion()
-        self._dataset, self._total, self._progress = dataset, total, progress
+        self._catalogue, self._dataset = catalogue, catalogue.dataset
+        self._total, self._progress = total, progress
         self._done = 0
 
     def run_in_turn(self, tasks: list[Task], helpers: Helpers | None) -> None:
+        holdings = Holdings(self._catalogue)
         for task in tasks:
             with self._reporting(task.recording), stage(self._dataset) as folder:
-                task = self._informed(task, self._finished())
-                twin = task.run(folder, next_episode_id(self._dataset), self._advance, helpers)
-                self._finish(task.recording, folder, twin)
+                if held := task.run(
+                    folder, self._catalogue.next_id, self._advance, helpers, holdings
+                ):
+                    self._skip(task.recording, held)
+                else:
+                    holdings.add(self._commit(task.recording, folder))
 
     def run_side_by_side(self, tasks: list[Task], jobs: int, scheduler: str | None) -> None:
         from mvsec_bridge.conversion.workers import cluster_workers, collect, local_workers
@@ -46,26 +55,24 @@ class Converter:
             staged: deque[tuple[Task, ExitStack, Path, Any]] = deque()
             # Entered first, so that the workers have stopped before their folders go.
             stages = stack.enter_context(ExitStack())
-            # Staging also finishes an interrupted commit, which the checks must see.
-            stack.enter_context(stage(self._dataset))
             submit = stack.enter_context(
                 cluster_workers(scheduler) if scheduler else local_workers(jobs)
             )
-            finished = self._finished()
             # Rows hold their episode's id, so first learn which recordings will take one.
-            checks = [submit(Task.check, _portable(self._informed(t, finished))) for t in tasks]
+            where = self._dataset.absolute(), uuid.uuid4().hex
+            checks = [submit(Task.check, _portable(task), *where) for task in tasks]
             waiting: deque[Task] = deque()
             for task, check in zip(tasks, checks, strict=True):
                 with self._reporting(task.recording, announce=False):
-                    if twin := collect(check):
-                        self._finish(task.recording, None, twin)
+                    if found := collect(check):
+                        self._skip(task.recording, found)
                     else:
                         waiting.append(task)
             while waiting or staged:
                 while waiting and len(staged) < (_MAX_STAGED if scheduler else 2 * jobs):
                     task, held = waiting.popleft(), stages.enter_context(ExitStack())
                     folder = held.enter_context(stage(self._dataset))
-                    first_id = next_episode_id(self._dataset) + len(staged)
+                    first_id = self._catalogue.next_id + len(staged)
                     sharing = None if scheduler else jobs
                     pending = submit(
                         Task.work, _portable(task), folder.resolve(), first_id, sharing
@@ -73,7 +80,8 @@ class Converter:
                     staged.append((task, held, folder, pending))
                 task, held, folder, pending = staged[0]
                 with self._reporting(task.recording):
-                    self._finish(task.recording, folder, collect(pending))
+                    collect(pending)
+                    self._commit(task.recording, folder)
                 staged.popleft()
                 held.close()
 
@@ -98,31 +106,33 @@ class Converter:
         if self._progress:
             self._progress((self._done + fraction) / self._total)
 
-    def _finished(self) -> list[dict[str, Any]]:
-        conversions = finished_fingerprints(self._dataset).values()
-        return [load_manifest(self._dataset, ids[0]).source for ids in conversions]
-
-    @staticmethod
-    def _informed(task: Task, finished: list[dict[str, Any]]) -> Task:
-        return task if task.salt else replace(task, finished=finished)
-
-    def _finish(self, recording: Recording, folder: Path | None, twin: str | None) -> None:
-        known = episode_ids(self._dataset)
-        if twin or folder is None:
-            ids = finished_fingerprints(self._dataset)[twin or ""]
-            manifests = [load_manifest(self._dataset, episode_id) for episode_id in ids]
+    def _commit(self, recording: Recording, folder: Path) -> Manifest:
+        """Return the first of the episodes that now hold the recording."""
+        manifests, are_new = commit(folder, self._catalogue)
+        if are_new:
+            self.result.episodes += manifests
+            self._count(recording, manifests)
         else:
-            manifests = commit(folder, self._dataset)
-        ids = [manifest.episode_id for manifest in manifests]
-        if ids[0] in known:
-            self.result.skipped[str(recording)] = ids
-            log.info(
-                "Skipped %s: episode %s has the same content, calibration and settings. "
-                "--again adds it once more.",
-                *(recording, ", ".join(map(str, ids))),
+            self._skip(recording, Held(manifests[0].siblings))
+        return manifests[0]
+
+    def _skip(self, recording: Recording, held: Held) -> None:
+        self.result.skipped[str(recording)] = held.episode_ids
+        ids = ", ".join(map(str, held.episode_ids))
+        if held.faults:
+            log.warning(
+                "Skipped %s: episode %s holds it, but an earlier release wrote that, and %s. "
+                "Convert it with --again, and delete the old episode.",
+                *(recording, ids, "; ".join(held.faults)),
             )
         else:
-            self.result.episodes += manifests
+            log.info(
+                "Skipped %s: episode %s has the same content, calibration and settings.",
+                *(recording, ids),
+            )
+        self._count(recording, [load_manifest(self._dataset, i) for i in held.episode_ids])
+
+    def _count(self, recording: Recording, manifests: list[Manifest]) -> None:
         if damage := _first_damage(manifests):
             self.result.damaged[str(recording)] = damage
         self._done += 1
@@ -130,7 +140,8 @@ class Converter:
 
 
 def _first_damage(manifests: list[Manifest]) -> str | None:
-    losses = (loss for manifest in manifests for loss in manifest.losses)
+    """A recorded dataset's losses all came about before it was our input."""
+    losses = (loss for m in manifests if m.source.get("kind") != "dataset" for loss in m.losses)
     return next((s.detail for s in losses if not (s.stream and s.cause in _NO_DAMAGE)), None)
 
 

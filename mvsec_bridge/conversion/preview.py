@@ -6,6 +6,7 @@ from typing import Any
 from mvsec_bridge.conversion.task import plan_for
 from mvsec_bridge.model.description import Source, TopicInfo
 from mvsec_bridge.model.errors import BridgeError
+from mvsec_bridge.model.names import printable
 from mvsec_bridge.model.samples import Series, span_ns
 from mvsec_bridge.model.settings import Settings, ns_to_seconds
 from mvsec_bridge.sources.find import Recording
@@ -60,7 +61,7 @@ def describe(facts: dict[str, Any]) -> str:
             f"convert would write {'rectified' if facts['plan']['rectified'] else 'raw'} rows:"
         )
         lines += [f"  {note}" for note in facts["plan"]["notes"]]
-    return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
+    return "\n".join(map(printable, lines))
 
 
 def _counted(source: Source) -> dict[str, TopicInfo]:

@@ -1,15 +1,18 @@
 """One recording's conversion, which may run in this process, in another, or on a cluster."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 from mvsec_bridge.conversion.cores import helpers_for
 from mvsec_bridge.conversion.fingerprint import ContentDigest, files_digest, recipe_digest
+from mvsec_bridge.conversion.holdings import Held, Holdings
+from mvsec_bridge.episodes.store.catalogue import Catalogue
 from mvsec_bridge.model.description import Source
 from mvsec_bridge.model.errors import InputError
+from mvsec_bridge.model.names import without_folders
 from mvsec_bridge.model.plan import Plan
 from mvsec_bridge.model.samples import CameraInfo, Loss
 from mvsec_bridge.model.settings import Settings
@@ -41,23 +44,27 @@ def _first_camera_infos(source: Source) -> dict[str, CameraInfo]:
     return infos
 
 
+@lru_cache(1)
+def _holdings(dataset: Path, run_id: str) -> Holdings:
+    """A worker reads the dataset once for each command, rather than once for each recording."""
+    return Holdings(Catalogue(dataset))
+
+
 @dataclass(frozen=True)
 class Task:
     recording: Recording
     settings: Settings
-    finished: list[dict[str, Any]] = field(default_factory=list)
-    """The ``source`` of each conversion that the dataset already holds."""
     salt: str = ""
     """Makes the fingerprint unique, for a recording that is to be stored again."""
 
-    def check(self) -> str | None:
-        """Return the fingerprint under which the dataset holds the recording, if it does."""
-        return self._find_twin(*self._open())
+    def check(self, dataset: Path, run_id: str) -> Held | None:
+        """In a worker process, look for the episodes that hold the recording already."""
+        return self._find(_holdings(dataset, run_id), *self._open())
 
-    def work(self, folder: Path, first_id: int, jobs: int | None) -> str | None:
+    def work(self, folder: Path, first_id: int, jobs: int | None) -> None:
         """Run in a worker process, which shares its machine with other jobs."""
         with helpers_for(jobs) as helpers:
-            return self.run(folder, first_id, helpers=helpers)
+            self.run(folder, first_id, helpers=helpers)
 
     def run(
         self,
@@ -65,11 +72,12 @@ class Task:
         first_id: int,
         progress: Callable[[float], None] | None = None,
         helpers: Helpers | None = None,
-    ) -> str | None:
-        """Write the episodes to a staging folder, or return what ``check`` would."""
+        holdings: Holdings | None = None,
+    ) -> Held | None:
+        """Write the episodes to a staging folder, unless they are among ``holdings``."""
         source, plan, record = self._open()
-        if twin := self._find_twin(source, plan, record):
-            return twin
+        if holdings and (held := self._find(holdings, source, plan, record)):
+            return held
         log_notes(plan)
         writer = DatasetSink(folder, record, live=False, first_id=first_id, helpers=helpers)
         try:
@@ -93,10 +101,16 @@ class Task:
         if not manifests:
             remedy = losses[0].detail if losses else "Check --start, --end and --topics."
             raise InputError(f"{self.recording} gave no sample. {remedy}")
-        record["content"] = content.hexdigest()
+        record["content"] = content.hexdigest(plan.streams)
         record["fingerprint"] = record["recipe"] + record["content"] + self.salt
+        paths = self.recording.paths
         for manifest in manifests:
-            manifest.source = record
+            manifest.source, notes = record, manifest.plan.notes
+            manifest.plan.notes = tuple(without_folders(note, paths) for note in notes)
+            manifest.losses = [
+                loss._replace(detail=without_folders(loss.detail, paths))
+                for loss in manifest.losses
+            ]
             manifest.save(folder)
         return None
 
@@ -106,17 +120,12 @@ class Task:
         record = {
             "kind": source.description.kind,
             "files": [path.resolve().name for path in self.recording.paths],
-            "recipe": recipe_digest(plan, source.description),
+            "recipe": recipe_digest(source.description, plan.rig.calibration, self.settings),
             "file_state": files_digest(source.files, self.recording.episode_id),
         }
         return source, plan, record
 
-    def _find_twin(self, source: Source, plan: Plan, record: dict[str, Any]) -> str | None:
-        alike = [known for known in self.finished if known.get("recipe") == record["recipe"]]
-        twins = [known for known in alike if known.get("file_state") == record["file_state"]]
-        if alike and not twins:
-            content = ContentDigest()
-            for batch in source.read(plan.streams):
-                content.add(batch)
-            twins = [known for known in alike if known.get("content") == content.hexdigest()]
-        return twins[0]["fingerprint"] if twins else None
+    def _find(
+        self, holdings: Holdings, source: Source, plan: Plan, record: dict[str, Any]
+    ) -> Held | None:
+        return None if self.salt else holdings.find(self.recording, source, plan, record)

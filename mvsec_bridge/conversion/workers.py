@@ -7,7 +7,7 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol
 
 from mvsec_bridge.model.errors import BridgeError, MissingExtraError, SettingsError
@@ -28,7 +28,12 @@ def local_workers(jobs: int) -> Iterator[Submit]:
     # A forked child would inherit the locks of this process's threads, but not the threads.
     context = multiprocessing.get_context("spawn")
     before = set(multiprocessing.active_children())
-    with ProcessPoolExecutor(jobs, context, initializer=_follow_parent) as pool:
+    # A daemonic process may have no children, lest they outlive it. Ours end with their parent.
+    parent = multiprocessing.current_process()
+    was_daemon, parent.daemon = parent.daemon, False
+    with ExitStack() as stack:
+        stack.callback(setattr, parent, "daemon", was_daemon)
+        pool = stack.enter_context(ProcessPoolExecutor(jobs, context, initializer=_follow_parent))
         try:
             yield lambda *call: pool.submit(_with_messages, *call)
         except BaseException:

@@ -15,7 +15,7 @@ import xxhash
 
 from mvsec_bridge.dataset.stored import Store, StoredEpisode
 from mvsec_bridge.episodes.format import layout, schema
-from mvsec_bridge.episodes.format.card import shard_digest
+from mvsec_bridge.episodes.format.card import Listing
 from mvsec_bridge.episodes.format.manifest import Manifest, StreamRecord
 from mvsec_bridge.episodes.format.tables import TABLE_OF
 from mvsec_bridge.episodes.store.locks import Lock
@@ -65,7 +65,7 @@ def _folder_under(root: Path, dataset: Path) -> Path:
 
 def _remove_stale(folder: Path, store: Store) -> None:
     """Spare the copy of an episode that has been finished since ``store`` was opened."""
-    digests = {episode.id: shard_digest([episode.manifest]) for episode in store.episodes}
+    digests = {episode.id: Listing([episode.manifest]).digest for episode in store.episodes}
     for match in filter(None, (_OWN_FILE.fullmatch(path.name) for path in folder.glob("*"))):
         episode_id, digest = int(match[1]), match[2]
         removed = not layout.manifest_path(store.path, episode_id).exists()
@@ -79,7 +79,7 @@ class CachedEpisode(StoredEpisode):
     def __init__(self, dataset: Path, manifest: Manifest, folder: Path) -> None:
         super().__init__(dataset, manifest)
         self._folder = folder
-        self._prefix = f"{self.id:06d}-{shard_digest([manifest])}"
+        self._prefix = f"{self.id:06d}-{Listing([manifest]).digest}"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CachedEpisode, (self._dataset, self.manifest, self._folder)

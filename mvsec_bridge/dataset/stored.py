@@ -5,11 +5,12 @@ from functools import cached_property
 from pathlib import Path
 
 from mvsec_bridge.episodes.format import layout
-from mvsec_bridge.episodes.format.card import shard_digest
+from mvsec_bridge.episodes.format.card import Listing
 from mvsec_bridge.episodes.format.manifest import load_manifests
 from mvsec_bridge.episodes.read.reader import EpisodeReader
 from mvsec_bridge.geometry.view import View, views_of
 from mvsec_bridge.model.calibration import Calibration
+from mvsec_bridge.model.errors import DatasetError
 from mvsec_bridge.sync.poses import PoseTrack
 
 log = logging.getLogger(__name__)
@@ -37,16 +38,31 @@ class StoredEpisode(EpisodeReader):
         return track.moved(plan.T_pose_cam @ self.views["left"].T_raw_view)
 
 
+def _refuse_shards_without_manifest(dataset: Path) -> None:
+    """A conversion moves its shards in before their manifest, so look in the order that it does."""
+    shards = layout.shards_on_disk(dataset)
+    arriving = dataset.glob(f"{layout.STAGING}/*/{layout.COMMITTED}")
+    ids = {number for marker in arriving for number in layout.episode_ids(marker.parent)}
+    ids.update(layout.episode_ids(dataset))
+    for name, episode_id in shards.items():
+        if episode_id is not None and episode_id not in ids:
+            raise DatasetError(
+                f"{dataset / name} has lost its manifest. Restore episodes/{episode_id:06d}.json "
+                f"from a copy, or remove every */{episode_id:06d}-*.parquet."
+            )
+
+
 class Store:
     """The episodes of a dataset that are done. ``manifests`` holds the open ones too."""
 
     def __init__(self, path: Path | str) -> None:
         self.path = Path(path).absolute()
         layout.check_dataset(Path(path))
+        _refuse_shards_without_manifest(Path(path))
         self.manifests = load_manifests(self.path)
         done = [manifest for manifest in self.manifests if manifest.state != "open"]
         self.episodes = [StoredEpisode(self.path, manifest) for manifest in done]
-        self.fingerprint = shard_digest(done)
+        self.fingerprint = Listing(done).digest
         if ids := [str(m.episode_id) for m in self.manifests if m.state == "open"]:
             log.warning(
                 "Episode %s of %s is unfinished, and is left out. If it is not being recorded, "

@@ -1,15 +1,18 @@
 """What is decided for a recording before its first row: which streams and cameras make the rows."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 import numpy as np
 
 from mvsec_bridge.model.calibration import CAMERA_INFO_ORIGIN, parse_calibration
+from mvsec_bridge.model.names import without_folders
 from mvsec_bridge.model.rig import Rig
 from mvsec_bridge.model.samples import Array
 from mvsec_bridge.model.settings import Settings
@@ -104,12 +107,19 @@ class Plan(_Choices):
         """Files are given by their names alone, as datasets are published."""
         choices = {name: getattr(self, name) for name in _Choices.__dataclass_fields__}
         files = [path.name for path in self.settings.calibration]
+        paths = list(self.settings.calibration)
+        calibration = self.rig.calibration.to_json() if self.rig.calibration else None
+        if calibration:
+            paths += map(Path, re.split(r"(?i)(?<=ml),", str(calibration["origin"])))
+            calibration["origin"] = without_folders(str(calibration["origin"]), paths)
+            files = calibration["origin"].split(",") if files else []  # One may be a folder.
         return json.loads(json.dumps(choices)) | {
+            "notes": [without_folders(note, paths) for note in self.notes],
             "rectified": self.rectified,
             "topics": dict(self.rig.topics),
             "unused_streams": self.unused_streams,
             "T_pose_cam": self.T_pose_cam.tolist(),
-            "calibration": self.rig.calibration and self.rig.calibration.to_json(),
+            "calibration": calibration,
             "settings": self.settings.to_json() | {"calibration": files},
         }
 

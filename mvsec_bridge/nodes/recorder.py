@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from mvsec_bridge.nodes import arguments
@@ -23,7 +24,9 @@ def record(ros_args: Sequence[str] = (), **flags: Any) -> None:
         output = arguments.output_folder(given.pop("output", None))
         bags = arguments.paths(given.pop("bag", None))
         settings = load_settings(**given)
-        writer = DatasetSink(output, {"kind": "live", "inputs": list(map(str, bags))}, live=True)
+        writer = DatasetSink(
+            output, {"kind": "live", "inputs": [Path(bag).name for bag in bags]}, live=True
+        )
         try:
             live = Live(node, settings, writer, bags)
             _serve(node, "pause", writer.pause, "Paused.")

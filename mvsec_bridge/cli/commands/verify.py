@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from mvsec_bridge.model.errors import DatasetError
+from mvsec_bridge.model.names import printable
 
 
 def command(dataset: Annotated[Path, typer.Argument(help="The dataset's folder.")]) -> None:
@@ -15,7 +16,7 @@ def command(dataset: Annotated[Path, typer.Argument(help="The dataset's folder."
 
     if problems := verify(dataset):
         for problem in problems[1:]:
-            typer.echo(problem, err=True)
+            typer.echo(printable(problem), err=True)
         others = f" ({len(problems) - 1} more above)" if problems[1:] else ""
         raise DatasetError(problems[0] + others)
     manifests = load_manifests(dataset)

@@ -6,11 +6,11 @@ import logging
 import re
 import uuid
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from mvsec_bridge.episodes.format.layout import write_whole
-from mvsec_bridge.episodes.format.manifest import FORMAT_VERSION, Manifest, load_manifests
+from mvsec_bridge.episodes.format.manifest import FORMAT_VERSION, Manifest
 from mvsec_bridge.episodes.format.tables import TABLES
 
 log = logging.getLogger(__name__)
@@ -51,13 +51,38 @@ before you publish this dataset.
 """
 
 
-def shard_digest(manifests: Sequence[Manifest]) -> str:
-    """Hash the list of shards, so that any change to the rows changes the result."""
-    listing = [
-        [m.episode_id, m.state, m.gravity, [[s.path, s.rows, s.checksum] for s in m.shards]]
-        for m in manifests
-    ]
-    return hashlib.sha256(json.dumps(listing).encode()).hexdigest()[:16]
+class Listing:
+    """What the card says of the episodes so far. More are added without going over these again."""
+
+    def __init__(self, manifests: Iterable[Manifest] = ()) -> None:
+        self.episodes = 0
+        self.rows: Counter[str] = Counter()
+        self.other_topics: Counter[str] = Counter()
+        self.lines: tuple[str, ...] = ()
+        self._hash = hashlib.sha256(b"[")
+        self.extend(manifests)
+
+    def extend(self, manifests: Iterable[Manifest]) -> None:
+        """A shallow copy that was made before stays as it is."""
+        self.rows, self._hash = self.rows.copy(), self._hash.copy()
+        self.other_topics = self.other_topics.copy()
+        for manifest in manifests:
+            shards = [[shard.path, shard.rows, shard.checksum] for shard in manifest.shards]
+            entry = json.dumps([manifest.episode_id, manifest.state, manifest.gravity, shards])
+            self._hash.update((f", {entry}" if self.episodes else entry).encode())
+            for shard in manifest.shards:
+                self.rows[shard.table] += shard.rows
+            self.other_topics.update(manifest.other_topics if manifest.other else ())
+            if self.episodes < _LISTED_EPISODES:
+                self.lines += (_episode_line(manifest),)
+            self.episodes += 1
+
+    @property
+    def digest(self) -> str:
+        """A hash of the list of shards, which any change to the rows changes."""
+        closed = self._hash.copy()
+        closed.update(b"]")
+        return closed.hexdigest()[:16]
 
 
 def read_card(dataset: Path) -> str | None:
@@ -69,8 +94,8 @@ def read_card(dataset: Path) -> str | None:
     return text if MARKER in text else None
 
 
-def write_card(dataset: Path) -> None:
-    """Bring the card up to date. Hold the dataset's lock."""
+def write_card(dataset: Path, listing: Listing) -> None:
+    """Hold the dataset's lock."""
     old = read_card(dataset)
     if old is None:
         log.warning(
@@ -78,16 +103,16 @@ def write_card(dataset: Path) -> None:
             "mvsec-bridge recover to get one that datasets.load_dataset can use.",
             dataset / "README.md",
         )
-    elif (manifests := load_manifests(dataset)) and (new := _card(old, manifests)) != old:
+    elif listing.episodes and (new := _card(old, listing)) != old:
         write_whole(dataset / "README.md", new)
 
 
-def _card(old: str, manifests: Sequence[Manifest]) -> str:
+def _card(old: str, listing: Listing) -> str:
     ours, _, notes = old.partition(MARKER)
     known = re.search("dataset ([0-9a-f-]{36})", ours)
     # load_dataset caches by the configs alone, so they must differ whenever the rows do.
-    description = f"dataset {known[1] if known else uuid.uuid4()}, shards {shard_digest(manifests)}"
-    rows = {table: sum(manifest.rows(table) for manifest in manifests) for table in TABLES}
+    description = f"dataset {known[1] if known else uuid.uuid4()}, shards {listing.digest}"
+    rows = listing.rows
     tables = [table for table in TABLES if rows[table]]
     configs = "".join(
         f"- config_name: {table}\n  data_files: {table}/*.parquet\n  description: {description}\n"
@@ -97,9 +122,9 @@ def _card(old: str, manifests: Sequence[Manifest]) -> str:
     # Keys that the user has added, such as a licence, stay.
     front = re.match(r"---\n(.*?\n)---\n", ours, re.DOTALL)
     own_keys = re.sub(r"(?m)^configs:.*\n(?:[- ].*\n)*", "", front[1]) if front else ""
-    listed = [_episode_line(manifest) for manifest in manifests[:_LISTED_EPISODES]]
-    if len(manifests) > _LISTED_EPISODES:
-        listed.append(f"| {len(manifests) - _LISTED_EPISODES} more | | | | |")
+    listed = list(listing.lines)
+    if listing.episodes > len(listed):
+        listed.append(f"| {listing.episodes - len(listed)} more | | | | |")
     body = _BODY.format(
         version=FORMAT_VERSION,
         default=[*tables, "frames"][0],
@@ -107,13 +132,10 @@ def _card(old: str, manifests: Sequence[Manifest]) -> str:
         episodes="\n".join(listed),
     )
     head = f"---\n{own_keys}configs:{'' if configs else ' []'}\n{configs}---\n\n"
-    return head + body + _other_section(manifests) + MARKER + (notes or "\n")
+    return head + body + _other_section(listing.other_topics) + MARKER + (notes or "\n")
 
 
-def _other_section(manifests: Sequence[Manifest]) -> str:
-    counts = Counter[str]()
-    for manifest in manifests:
-        counts.update(manifest.other_topics)
+def _other_section(counts: Counter[str]) -> str:
     rows = "".join(
         f"| {_as_text(topic)} | {count:,} |\n" for topic, count in sorted(counts.items())
     )

@@ -12,6 +12,8 @@ from mvsec_bridge.model.errors import DatasetError
 STAGING = ".staging"
 OTHER = "other"
 """The folder of a live recording's messages that no table holds whole."""
+# Once a staging folder holds this file, its ids are final and its episodes will be moved in.
+COMMITTED = "committed"
 
 
 def manifest_path(dataset: Path, episode_id: int) -> Path:
@@ -31,9 +33,24 @@ def hidden(path: Path, suffix: str) -> Path:
     return path.with_name(f".{path.stem}.{suffix}")
 
 
+def _names(folder: Path) -> list[str]:
+    return os.listdir(folder) if folder.is_dir() else []
+
+
 def episode_ids(dataset: Path) -> list[int]:
-    stems = (path.stem for path in (dataset / "episodes").glob("*.json"))
-    return sorted(int(stem) for stem in stems if re.fullmatch("[0-9]{6}|[1-9][0-9]{6,8}", stem))
+    pattern = re.compile(r"([0-9]{6}|[1-9][0-9]{6,8})\.json")
+    return sorted(int(m[1]) for m in map(pattern.fullmatch, _names(dataset / "episodes")) if m)
+
+
+def shards_on_disk(dataset: Path) -> dict[str, int | None]:
+    """Return each file that a Parquet reader would load, with the episode that its name gives."""
+    pattern = re.compile(r"(?!\.)(?:([0-9]{6,9})-)?.*\.parquet")
+    return {
+        f"{table}/{match[0]}": int(match[1]) if match[1] else None
+        for table in TABLES
+        for match in map(pattern.fullmatch, sorted(_names(dataset / table)))
+        if match
+    }
 
 
 def is_dataset(path: Path) -> bool:
@@ -56,10 +73,9 @@ def refuse_links(paths: Iterable[Path]) -> None:
 
 def next_episode_id(dataset: Path) -> int:
     """Return the first id past every manifest and every shard, so that none is overwritten."""
-    shards = (path.name for table in TABLES for path in (dataset / table).glob("*.parquet"))
-    others = (path.name for path in (dataset / OTHER).glob("*.mcap"))
-    matches = (re.match("([0-9]{6,9})-", name) for name in (*shards, *others))
-    return max([-1, *episode_ids(dataset), *(int(match[1]) for match in matches if match)]) + 1
+    of_shards = (number for number in shards_on_disk(dataset).values() if number is not None)
+    others = (re.match("([0-9]{6,9})-", name) for name in _names(dataset / OTHER))
+    return max([-1, *episode_ids(dataset), *of_shards, *(int(m[1]) for m in others if m)]) + 1
 
 
 def sync(path: Path) -> None:

@@ -15,6 +15,7 @@ from mvsec_bridge.episodes.format.tables import TABLE_OF, TABLES
 from mvsec_bridge.model.errors import BridgeError, DatasetError
 from mvsec_bridge.model.limits import MAX_MANIFEST_BYTES
 from mvsec_bridge.model.messages import ENVELOPES
+from mvsec_bridge.model.names import paths_in, without_folders
 from mvsec_bridge.model.plan import Plan
 from mvsec_bridge.model.samples import Loss
 from mvsec_bridge.model.shapes import Count, Direction, Latched, Nanoseconds
@@ -155,7 +156,7 @@ class _Record(Ledger):
 
     ``latched`` holds the CameraInfo and the static transforms.
     ``depth_is_paired`` tells that depth met images one to one, by TUM's rule.
-    ``siblings`` lists the ids of all the episodes that one conversion made.
+    ``siblings`` lists, in a conversion's first episode, the ids of all that it made.
     """
 
     episode_id: int
@@ -250,6 +251,19 @@ def load_manifests(dataset: Path) -> list[Manifest]:
     return [load_manifest(dataset, episode_id) for episode_id in episode_ids(dataset)]
 
 
+def _remove_folders(manifest: Manifest) -> None:
+    """Format 1 stored paths, which must not pass on into a report or another dataset."""
+    source = manifest.source
+    if "inputs" in source:
+        source["inputs"] = [Path(path).name for path in source["inputs"]]
+    manifest.losses = [
+        loss._replace(
+            detail=without_folders(loss.detail, paths_in(loss.detail, source.get("files", ())))
+        )
+        for loss in manifest.losses
+    ]
+
+
 def _parse(fields: dict[str, Any], episode_id: int) -> Manifest:
     """Keys that a later release has added within the same format version are passed over."""
     losses = [[loss[key] for key in Loss._fields] for loss in fields["losses"]]
@@ -259,6 +273,8 @@ def _parse(fields: dict[str, Any], episode_id: int) -> Manifest:
         manifest = Manifest(**vars(record), plan=Plan.from_json(fields["plan"]))
     except BridgeError as error:
         raise ValueError(error) from error
+    if manifest.format_version == 1:
+        _remove_folders(manifest)
     manifest.latched = dict(msgspec.convert(manifest.latched, Latched))
     if manifest.episode_id != episode_id:
         raise ValueError(f"it describes episode {manifest.episode_id}")

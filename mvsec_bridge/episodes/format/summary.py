@@ -11,6 +11,7 @@ from mvsec_bridge.episodes.format.manifest import (
     Manifest,
     StreamRecord,
 )
+from mvsec_bridge.model.names import printable
 from mvsec_bridge.model.settings import ns_to_seconds
 from mvsec_bridge.model.streams import STREAMS
 
@@ -49,7 +50,7 @@ def summarise(manifests: Sequence[Manifest]) -> str:
     if whole and not total.losses and causes.issubset(INTENDED_DROPS):
         is_all = not omissions and PAUSED not in causes
         lines.append("Nothing was lost." if is_all else "Everything else is stored.")
-    return "\n".join(_printable(line) for line in lines)
+    return "\n".join(map(printable, lines))
 
 
 def _other_lines(manifests: Sequence[Manifest]) -> Iterator[str]:
@@ -117,8 +118,3 @@ def _remarks(stream: str, record: StreamRecord) -> str:
         record.unmatched
     )
     return ", ".join(f"{count:,} {words}" for words, count in counts.items() if count)
-
-
-def _printable(line: str) -> str:
-    """Names come from the data, and must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else "?" for letter in line)

@@ -7,13 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from mvsec_bridge.episodes.format import layout
-from mvsec_bridge.episodes.format.card import write_card
 from mvsec_bridge.episodes.format.manifest import load_manifests
 from mvsec_bridge.episodes.format.tables import TABLES
+from mvsec_bridge.episodes.store.catalogue import Catalogue
 from mvsec_bridge.episodes.store.locks import Lock, dataset_lock
-
-# Once a staging folder holds this file, its ids are final and its episodes will be moved in.
-_DECIDED = "committed"
 
 
 def stage_lock(folder: Path) -> Lock:
@@ -26,9 +23,9 @@ def _stages(dataset: Path) -> list[Path]:
     return [staging / stem for stem in sorted(stems) if not (staging / stem).is_symlink()]
 
 
-def move_in(folder: Path, dataset: Path) -> None:
+def move_in(folder: Path, dataset: Path, catalogue: Catalogue | None = None) -> None:
     """Move shards first, so that a manifest never lists a missing one. Hold the dataset's lock."""
-    (folder / _DECIDED).touch()
+    (folder / layout.COMMITTED).touch()
     layout.sync(folder)
     manifests = load_manifests(folder)
     shards = [Path(shard.path) for manifest in manifests for shard in manifest.shards]
@@ -39,8 +36,8 @@ def move_in(folder: Path, dataset: Path) -> None:
                 (folder / name).rename(dataset / name)
         for parent in {name.parent for name in names}:
             layout.sync(dataset / parent)
-    write_card(dataset)
-    (folder / _DECIDED).unlink()
+    (catalogue or Catalogue(dataset)).write_card()
+    (folder / layout.COMMITTED).unlink()
 
 
 @contextmanager
@@ -51,7 +48,7 @@ def exclusive(dataset: Path) -> Iterator[None]:
     )
     with dataset_lock(dataset):
         for folder in _stages(dataset):
-            if (folder / _DECIDED).exists():
+            if (folder / layout.COMMITTED).exists():
                 move_in(folder, dataset)
         yield
 

@@ -1,5 +1,6 @@
 """File locks, which the system releases when their process dies."""
 
+import errno
 import fcntl
 import os
 from collections.abc import Iterator
@@ -7,6 +8,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mvsec_bridge.episodes.format.layout import hidden, manifest_path
+from mvsec_bridge.model.errors import DatasetError
+
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 class Lock:
@@ -33,6 +37,14 @@ class Lock:
                         self._descriptor = descriptor
             except BlockingIOError:
                 return False
+            except OSError as error:
+                if error.errno not in _NO_LOCKS:
+                    raise
+                self._path.unlink(missing_ok=True)
+                raise DatasetError(
+                    f"The file system of {self._path.parent} has no locks (flock), which keep "
+                    "writers apart. Write to a local disk, and copy the dataset afterwards."
+                ) from error
             finally:
                 if self._descriptor is None:
                     os.close(descriptor)

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mvsec_bridge.episodes.format import layout
-from mvsec_bridge.episodes.format.card import read_card, write_card
-from mvsec_bridge.episodes.format.manifest import Manifest, load_manifest, load_manifests
+from mvsec_bridge.episodes.format.card import read_card
+from mvsec_bridge.episodes.format.manifest import Manifest, load_manifest
 from mvsec_bridge.episodes.format.tables import TABLES
 from mvsec_bridge.episodes.read.shard_reader import ShardReader
+from mvsec_bridge.episodes.store.catalogue import Catalogue
 from mvsec_bridge.episodes.store.commits import clear_dead_stages, exclusive
 from mvsec_bridge.episodes.store.locks import episode_lock
 from mvsec_bridge.episodes.write.episode_writer import finish_episode, note_times
@@ -22,7 +23,7 @@ from mvsec_bridge.sync.timeline import JUMP_FORWARD_NS
 log = logging.getLogger(__name__)
 
 
-def prepare(dataset: Path) -> None:
+def prepare(dataset: Path) -> Catalogue:
     """Make sure that episodes can be added to ``dataset``, and recover it."""
     with exclusive(dataset):
         if not (layout.is_dataset(dataset) or read_card(dataset)) and (names := _foreign(dataset)):
@@ -30,7 +31,7 @@ def prepare(dataset: Path) -> None:
                 f"{dataset} is not a dataset, and holds other files, such as {names[0]}. "
                 "Give a new or an empty folder as the output."
             )
-    _recover(dataset, tell_running=False)
+    return _recover(dataset, tell_running=False)[0]
 
 
 def _foreign(folder: Path) -> list[str]:
@@ -47,14 +48,15 @@ def recover(dataset: Path) -> list[Manifest]:
     with layout.writing_to(dataset):
         if not (dataset / layout.STAGING).is_dir():
             layout.check_dataset(dataset)
-        return _recover(dataset, tell_running=True)
+        return _recover(dataset, tell_running=True)[1]
 
 
-def _recover(dataset: Path, tell_running: bool) -> list[Manifest]:
+def _recover(dataset: Path, tell_running: bool) -> tuple[Catalogue, list[Manifest]]:
     with exclusive(dataset):
         if cleared := clear_dead_stages(dataset):
             log.info("Cleared what %d interrupted conversion(s) left in %s.", cleared, dataset)
-        ids = {m.episode_id for m in load_manifests(dataset) if m.state == "open"}
+        catalogue = Catalogue(dataset)
+    ids = {m.episode_id for m in catalogue.manifests.values() if m.state == "open"}
     locks = (re.fullmatch(r"\.([0-9]{6,9})\.lock", p.name) for p in dataset.glob("episodes/.*"))
     recovered = []
     for episode_id in sorted(ids | {int(match[1]) for match in locks if match}):
@@ -75,8 +77,8 @@ def _recover(dataset: Path, tell_running: bool) -> list[Manifest]:
             lock.release()
     with exclusive(dataset):
         if recovered or tell_running or read_card(dataset) is not None:
-            write_card(dataset)
-    return recovered
+            catalogue.write_card()
+    return catalogue, recovered
 
 
 def _recover_episode(dataset: Path, manifest: Manifest) -> None:

@@ -6,9 +6,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mvsec_bridge.episodes.format import layout
-from mvsec_bridge.episodes.format.layout import next_episode_id
 from mvsec_bridge.episodes.format.manifest import Manifest, Shard, load_manifests
 from mvsec_bridge.episodes.read.shard_reader import ShardReader
+from mvsec_bridge.episodes.store.catalogue import Catalogue
 from mvsec_bridge.episodes.store.commits import clear_dead_stages, exclusive, move_in, stage_lock
 from mvsec_bridge.episodes.store.recover import prepare
 from mvsec_bridge.episodes.write.shard_files import CONVERTING, file_kind
@@ -17,14 +17,23 @@ from mvsec_bridge.model.errors import DatasetError
 
 
 @contextmanager
+def adding_to(dataset: Path) -> Iterator[Catalogue]:
+    """Make a dataset ready for ``stage`` and ``commit``. If nothing is added, no folder stays."""
+    created = []
+    try:
+        with layout.writing_to(dataset):
+            created = layout.missing_folders(dataset)
+            catalogue = prepare(dataset)
+        yield catalogue
+    finally:
+        layout.remove_if_empty(created)
+
+
+@contextmanager
 def stage(dataset: Path) -> Iterator[Path]:
     """Yield a folder for a ``DatasetWriter``. Whatever was not committed goes on leaving."""
-    dataset = Path(dataset)
     folder = dataset / layout.STAGING / uuid.uuid4().hex
     lock = stage_lock(folder)
-    with layout.writing_to(dataset):
-        created = layout.missing_folders(dataset)
-        prepare(dataset)
     try:
         with layout.writing_to(dataset), exclusive(dataset):
             lock.acquire()
@@ -35,58 +44,28 @@ def stage(dataset: Path) -> Iterator[Path]:
         # If this fails too, the first error is the one to show, and the next writer clears up.
         with suppress(OSError), exclusive(dataset):
             clear_dead_stages(dataset)
-        layout.remove_if_empty(created)
 
 
-def _whole_conversions(dataset: Path) -> dict[str, list[Manifest]]:
-    by_id = {manifest.episode_id: manifest for manifest in load_manifests(dataset)}
-    conversions = {}
-    for manifest in by_id.values():
-        fingerprint = manifest.source.get("fingerprint")
-        siblings = [by_id[number] for number in manifest.siblings if number in by_id]
-        alike = [
-            s for s in siblings if s.source == manifest.source and s.siblings == manifest.siblings
-        ]
-        shards = (dataset / shard.path for sibling in alike for shard in sibling.shards)
-        is_first = manifest.siblings[:1] == [manifest.episode_id]
-        if (
-            fingerprint
-            and is_first
-            and len(alike) == len(manifest.siblings)
-            and all(map(Path.exists, shards))
-        ):
-            conversions[str(fingerprint)] = alike
-    return conversions
+def commit(folder: Path, catalogue: Catalogue) -> tuple[list[Manifest], bool]:
+    """Add the staged episodes under the next free ids. Return their manifests, and True.
 
-
-def finished_fingerprints(dataset: Path) -> dict[str, list[int]]:
-    """Return the episode ids of each conversion whose episodes and shards are all still there."""
-    conversions = _whole_conversions(Path(dataset))
-    return {fingerprint: episodes[0].siblings for fingerprint, episodes in conversions.items()}
-
-
-def commit(folder: Path, dataset: Path) -> list[Manifest]:
-    """Add the staged episodes under the next free ids, and return their manifests.
-
-    If another process has meanwhile finished the same fingerprint, return its episodes instead.
+    If the same fingerprint has been finished meanwhile, return its episodes and False instead.
     """
-    dataset = Path(dataset)
-    manifests = load_manifests(folder)
-    if not manifests:
-        return []
-    if any(manifest.state != "finished" for manifest in manifests):
+    dataset, manifests = catalogue.dataset, load_manifests(folder)
+    if not manifests or any(manifest.state != "finished" for manifest in manifests):
         raise DatasetError(f"The episodes in {folder} were not finished. Convert again.")
     with layout.writing_to(dataset):
         with exclusive(dataset):
-            if twins := _whole_conversions(dataset).get(manifests[0].source.get("fingerprint", "")):
-                return twins
-            first_id = next_episode_id(dataset)
+            catalogue.refresh()
+            for first in catalogue.conversions.get(manifests[0].source["fingerprint"], ()):
+                if episodes := catalogue.whole(first):
+                    return episodes, False
+            first_id = catalogue.next_id
             if manifests[0].episode_id == first_id:
-                for manifest in manifests:
-                    manifest.siblings = [sibling.episode_id for sibling in manifests]
-                    manifest.save(folder)
-                move_in(folder, dataset)
-                return manifests
+                manifests[0].siblings = [manifest.episode_id for manifest in manifests]
+                manifests[0].save(folder)
+                move_in(folder, dataset, catalogue)
+                return [catalogue.manifests[number] for number in manifests[0].siblings], True
         # Every row holds its episode's id. Rewriting is slow, so others may commit meanwhile.
         with stage(dataset) as renumbered:
             (renumbered / "episodes").mkdir()
@@ -95,7 +74,7 @@ def commit(folder: Path, dataset: Path) -> list[Manifest]:
                 manifest.shards = [_renumber(s, folder, renumbered, episode_id) for s in shards]
                 manifest.episode_id = episode_id
                 manifest.save(renumbered)
-            return commit(renumbered, dataset)
+            return commit(renumbered, catalogue)
 
 
 def _renumber(shard: Shard, folder: Path, target: Path, episode_id: int) -> Shard:

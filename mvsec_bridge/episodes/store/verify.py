@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from mvsec_bridge.episodes.format import layout
-from mvsec_bridge.episodes.format.card import read_card, shard_digest
+from mvsec_bridge.episodes.format.card import Listing, read_card
 from mvsec_bridge.episodes.format.manifest import Manifest, Shard, load_manifest
 from mvsec_bridge.episodes.format.schema import UNKNOWN_GRAVITY
 from mvsec_bridge.episodes.format.tables import TABLES
@@ -34,7 +34,7 @@ def verify(dataset: Path) -> list[str]:
             manifests.append(manifest)
         except DatasetError as error:
             problems.append(str(error))
-            unchecked.add(f"{episode_id:06d}")
+            unchecked.add(episode_id)
     with ThreadPoolExecutor(4) as pool:
         checks = [
             [pool.submit(check_shard, dataset, s) for s in (*m.shards, *m.other)] for m in manifests
@@ -43,19 +43,18 @@ def verify(dataset: Path) -> list[str]:
             damage = [problem for future in futures if (problem := future.result())]
             problems += damage or _check_rows(dataset, manifest)
     listed = {shard.path for manifest in manifests for shard in manifest.shards}
-    for table in TABLES:
-        for path in sorted((dataset / table).glob("[!.]*.parquet")):
-            if f"{table}/{path.name}" not in listed and path.name.split("-")[0] not in unchecked:
-                problems.append(
-                    f"{path} is in no manifest, but Parquet readers would load it. Run "
-                    "mvsec-bridge recover; if it stays, restore its manifest or move it away."
-                )
+    for name, owner in layout.shards_on_disk(dataset).items():
+        if name not in listed and owner not in unchecked:
+            problems.append(
+                f"{dataset / name} is in no manifest, but Parquet readers would load it. Run "
+                "mvsec-bridge recover; if it stays, restore its manifest or move it away."
+            )
     card = read_card(dataset)
     if (
         not problems
         and card
         and any(m.shards for m in manifests)
-        and shard_digest(manifests) not in card
+        and Listing(manifests).digest not in card
     ):
         problems.append(
             f"{dataset / 'README.md'} lists other shards than the manifests do, so "

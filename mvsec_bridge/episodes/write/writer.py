@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from mvsec_bridge.episodes.format import layout
-from mvsec_bridge.episodes.format.card import write_card
 from mvsec_bridge.episodes.format.manifest import Ledger, Manifest
 from mvsec_bridge.episodes.format.tables import TABLES
+from mvsec_bridge.episodes.store.catalogue import Catalogue
 from mvsec_bridge.episodes.store.commits import exclusive
 from mvsec_bridge.episodes.store.locks import Lock, episode_lock
 from mvsec_bridge.episodes.store.recover import prepare
@@ -41,13 +41,14 @@ class DatasetWriter:
         self._source = source
         self._mode = mode
         self._closed = False
-        self._first_id = first_id
+        self._first_id = first_id or 0
+        self._catalogue: Catalogue | None = None
         self._created = layout.missing_folders(self._dataset)
         self._manifests: list[Manifest] = []
         self._unfinished: dict[int, tuple[EpisodeWriter, Lock]] = {}
         with layout.writing_to(self._shown):
             if first_id is None:
-                prepare(self._dataset)
+                self._catalogue = prepare(self._dataset)
             else:
                 for name in ("episodes", *TABLES):
                     shutil.rmtree(self._dataset / name, ignore_errors=True)
@@ -73,6 +74,11 @@ class DatasetWriter:
                 self._take_counts(self._manifests[-1])
                 with layout.writing_to(self._shown):
                     self._manifests[-1].save(self._dataset)
+            if self._catalogue and self._manifests:
+                # Someone may have deleted a bad take meanwhile.
+                with layout.writing_to(self._shown), exclusive(self._dataset):
+                    if layout.episode_ids(self._dataset) != list(self._catalogue.manifests):
+                        Catalogue(self._dataset).write_card()
         finally:
             self.abandon()
         return self._manifests
@@ -93,7 +99,10 @@ class DatasetWriter:
         """Claim the next id, by creating its manifest."""
         self.check()
         with layout.writing_to(self._shown), exclusive(self._dataset):
-            episode_id = max(self._first_id or 0, layout.next_episode_id(self._dataset))
+            episode_id = self._first_id + len(self._manifests)
+            if self._catalogue:
+                self._catalogue.refresh()
+                episode_id = self._catalogue.next_id
             manifest = Manifest(episode_id=episode_id, source=self._source, plan=plan)
             episode = EpisodeWriter(
                 self._dataset, manifest, self._mode, self._lanes, choose_workplace, encode_frames
@@ -109,9 +118,9 @@ class DatasetWriter:
     def end(self, episode: EpisodeWriter, gravity: Array | None) -> None:
         def finished() -> None:
             self._unfinished.pop(episode.manifest.episode_id)[1].release()
-            if self._first_id is None:
+            if self._catalogue:
                 with exclusive(self._dataset):
-                    write_card(self._dataset)
+                    self._catalogue.write_card()
 
         episode.finish(gravity, finished)
 
