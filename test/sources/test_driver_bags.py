@@ -172,6 +172,15 @@ def test_a_trigger_topic_is_on_its_cameras_clock_and_may_rest(tmp_path):
         assert f"triggers_left {complaint}" not in page + report.stdout
 
 
+def test_triggers_that_are_minutes_apart_are_no_clock_jump(tmp_path):
+    sent = driver(700, step=10)
+    rare = [sent[at] for at in (0, 20, 345, 350, 695)]
+    sent = [i if i in rare else i.changed(payload=i.packet.payload[:8]) for i in sent]
+    episode = convert(write_drivers(tmp_path / "a", left=sent), tmp_path / "out")
+    assert episode.triggers().t_ns.tolist() == times_ns(rare)
+    assert episode.manifest.streams["triggers_left"].outliers == 0
+
+
 def test_dv_triggers(tmp_path):
     with BagWriter(tmp_path / "a", "mcap") as bag:
         events = event_array("cdr", [(HOST_NS, 1, 2, True)])
