@@ -2,15 +2,14 @@
 
 import logging
 import os
-import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from mvsec_bridge.dataset.stored import Store, StoredEpisode
 from mvsec_bridge.episodes.format.schema import MISSING_NS
-from mvsec_bridge.export.frames import Progress, stamps_ns
+from mvsec_bridge.export.frames import Progress, event_counts, stamps_ns
+from mvsec_bridge.export.scratch import scratch_in
 from mvsec_bridge.model.errors import DatasetError, SettingsError
-from mvsec_bridge.model.streams import SIDES
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +34,8 @@ def export(
     is_file = to == "rerun" and len(chosen) == 1
     _check_new(output, is_file)
     output.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=output.parent) as scratch:
-        whole = Path(scratch, "whole")
+    with scratch_in(output.parent) as scratch:
+        whole = scratch / "whole"
         for done, episode in enumerate(chosen):
 
             def report(fraction: float, done: int = done) -> None:
@@ -44,6 +43,7 @@ def export(
 
             name = f"{episode.id:06d}{'.rrd' if to == 'rerun' else ''}"
             write(episode, whole / name if len(chosen) > 1 else whole, report)
+            _name_outliers(episode)
         # Renaming would replace a file that has appeared meanwhile, but never a filled folder.
         if is_file:
             output.touch(exist_ok=False)
@@ -65,6 +65,12 @@ def _writer(to: str) -> Write:
 
         return write_rerun
     raise SettingsError(f"Cannot export to {to!r}. Give tum, text, dsec or rerun.")
+
+
+def _name_outliers(episode: StoredEpisode) -> None:
+    records = episode.manifest.streams.items()
+    if counts := [f"{record.outliers} of {name}" for name, record in records if record.outliers]:
+        log.warning("Episode %d: outliers are passed over: %s.", episode.id, ", ".join(counts))
 
 
 def _check_new(output: Path, is_file: bool) -> None:
@@ -98,6 +104,6 @@ def _choose(store: Store, to: str, ids: Sequence[int]) -> list[StoredEpisode]:
 
 def _has(episode: StoredEpisode, part: str) -> bool:
     if part == "events":
-        return any(episode.manifest.rows(f"events_{side}") for side in SIDES)
+        return bool(event_counts(episode))
     column = "jpeg_stamp_ns" if part == "images" else "depth_stamp_ns"
     return any(stamp_ns != MISSING_NS for stamp_ns in stamps_ns(episode, column))

@@ -6,25 +6,26 @@ from pathlib import Path
 import numpy as np
 
 from mvsec_bridge.dataset.stored import StoredEpisode
-from mvsec_bridge.export.frames import Progress
+from mvsec_bridge.export.frames import Progress, event_counts
 from mvsec_bridge.export.hdf5_file import create_hdf5
 from mvsec_bridge.geometry.view import View
 from mvsec_bridge.model.errors import DatasetError
 from mvsec_bridge.model.limits import MAX_DSEC_SECONDS
-from mvsec_bridge.model.streams import SIDES
+from mvsec_bridge.model.streams import stream_of
 
 log = logging.getLogger(__name__)
 
 
 def write_dsec(episode: StoredEpisode, folder: Path, progress: Progress) -> None:
-    sides = [side for side in SIDES if episode.manifest.rows(f"events_{side}")]
+    sides = event_counts(episode)
     # Both cameras share one offset, so that their indexes count the same milliseconds.
-    offset_us = min(int(next(episode.iter_events(side)).t_ns[0]) for side in sides) // 1000
-    total = sum(episode.manifest.rows(f"events_{side}") for side in sides)
+    offset_us = min(int(next(episode.regular_events(side)).t_ns[0]) for side in sides) // 1000
+    total = sum(sides.values())
     done = finer = 0
     for side in sides:
         (place := folder / "events" / side).mkdir(parents=True)
-        last_ns = int(episode.last_events(side, 2**63 - 1, 1).t_ns[0])
+        _, end_ns = episode.regular_span_ns(stream_of("events", side))
+        last_ns = int(episode.last_events(side, end_ns, 1).t_ns[0])
         span_us = last_ns // 1000 - offset_us
         if span_us > MAX_DSEC_SECONDS * 10**6:
             raise DatasetError(
@@ -37,7 +38,7 @@ def write_dsec(episode: StoredEpisode, folder: Path, progress: Progress) -> None
             types = {"t": time_type, "x": np.uint16, "y": np.uint16, "p": np.uint8}
             columns = {name: file.column(f"events/{name}", kind) for name, kind in types.items()}
             index = file.column("ms_to_idx", np.uint64)
-            for events in episode.iter_events(side):
+            for events in episode.regular_events(side):
                 t_us = events.t_ns // 1000
                 finer += int(np.count_nonzero(t_us * 1000 != events.t_ns))
                 t_us -= offset_us

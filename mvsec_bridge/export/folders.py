@@ -11,14 +11,14 @@ import numpy as np
 from mvsec_bridge.dataset.stored import StoredEpisode
 from mvsec_bridge.episodes.format.frame_cells import decode_jpeg
 from mvsec_bridge.episodes.format.schema import MISSING_NS
-from mvsec_bridge.export.frames import Picture, Progress, pictures, stamps_ns
+from mvsec_bridge.export.frames import Picture, Progress, event_counts, pictures, stamps_ns
 from mvsec_bridge.export.text import TextWriter
 from mvsec_bridge.export.tum import MAX_DEPTH_M, TumWriter
 from mvsec_bridge.geometry.rectification import make_calibration
 from mvsec_bridge.geometry.view import View
 from mvsec_bridge.model.calibration import Calibration, make_camera
 from mvsec_bridge.model.samples import Array, Image, Poses
-from mvsec_bridge.model.streams import CAMERAS, SIDES, STREAMS
+from mvsec_bridge.model.streams import CAMERAS, SIDES, STREAMS, stream_of
 from mvsec_bridge.sources.folders.notes import NOTES_FILE, Notes
 from mvsec_bridge.sync.association import pair_stamps
 
@@ -37,7 +37,9 @@ def write_tum(episode: StoredEpisode, folder: Path, progress: Progress) -> None:
             writer.write("pose", Poses(track.t_ns, track.values))
         for picture in pictures(episode, ["left"], progress):
             if picture.kind != "seg":
-                writer.write(f"{picture.kind}_left", Image(picture.stamp_ns, _pixels(picture)))
+                writer.write(
+                    stream_of(picture.kind, "left"), Image(picture.stamp_ns, _pixels(picture))
+                )
     _write_notes(episode, folder)
     if writer.lost_pixels:
         log.warning(
@@ -56,29 +58,28 @@ def write_text(episode: StoredEpisode, folder: Path, progress: Progress) -> None
             writer.write("pose", Poses(raw.t_ns, raw.values))
         for stream in manifest.streams:
             if stream in STREAMS and STREAMS[stream].kind == "imu":
-                writer.write(stream, episode.imu(stream))
-        for cloud in episode.iter_clouds():
-            writer.write("lidar", cloud)
+                writer.write(stream, episode.regular_imu(stream))
 
         kept_raw = manifest.plan.keep_raw
-        raw_streams = ["seg", *(f"image_{camera}" for camera in CAMERAS)] if kept_raw else []
-        for stream, snapshot in episode.iter_snapshots("images", raw_streams):
-            writer.write(stream, snapshot)
+        raw_streams = ["lidar", "seg", *(stream_of("image", camera) for camera in CAMERAS)]
+        for stream in raw_streams if kept_raw else ():
+            for snapshot in episode.regular_snapshots(stream):
+                writer.write(stream, snapshot)
         resampled = False
         for picture in pictures(episode, CAMERAS, lambda done: progress(done / 2)):
             view = views[picture.camera]
             if picture.kind == "depth":
-                stream = f"depth{'_rect' if view.rectified else ''}_{picture.camera}"
+                stream = stream_of("depth", picture.camera, view.rectified)
                 writer.write(stream, Image(picture.stamp_ns, _pixels(picture)))
             elif not kept_raw:
-                stream = "seg" if picture.kind == "seg" else f"image_{picture.camera}"
+                stream = stream_of(picture.kind, picture.camera)
                 writer.write(stream, Image(picture.stamp_ns, _on_raw_grid(picture, view)))
                 resampled |= view.rectified
 
-        done, total = 0, sum(manifest.rows(f"events_{side}") for side in SIDES)
+        done, total = 0, sum(event_counts(episode).values())
         for side in SIDES:
-            for events in episode.iter_events(side):
-                writer.write(f"events_{side}", events)
+            for events in episode.regular_events(side):
+                writer.write(stream_of("events", side), events)
                 done += len(events)
                 progress(0.5 + done / total / 2)
     _write_notes(episode, folder)

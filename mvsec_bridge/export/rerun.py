@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from mvsec_bridge.dataset.stored import StoredEpisode
-from mvsec_bridge.export.frames import Progress, pictures
+from mvsec_bridge.export.frames import Progress, event_counts, pictures
 from mvsec_bridge.geometry.lidar.clouds import points_m
 from mvsec_bridge.model.errors import DatasetError, MessageError, MissingExtraError
-from mvsec_bridge.model.samples import Array, Events
+from mvsec_bridge.model.samples import Array, Cloud, Events
 from mvsec_bridge.model.streams import CAMERAS, SIDES
 
 try:
@@ -117,7 +117,8 @@ class _Recording:
         if episode.calibration and episode.calibration.T_left_lidar is not None:
             place = f"{_RIG}/lidar"
             self._fix(place, self._T_rig_left @ episode.calibration.T_left_lidar)
-        for cloud in episode.iter_clouds():
+        for cloud in episode.regular_snapshots("lidar"):
+            assert isinstance(cloud, Cloud)
             try:
                 points = points_m(cloud)
             except MessageError as error:
@@ -126,9 +127,9 @@ class _Recording:
             self._add(place, cloud.stamp_ns, rr.Points3D(points), points.nbytes)
 
     def add_events(self, progress: Progress) -> None:
-        done, total = 0, sum(self.episode.manifest.rows(f"events_{side}") for side in SIDES)
+        done, total = 0, sum(event_counts(self.episode).values())
         for side in SIDES:
-            for end_ns, events in _windows(self.episode.iter_events(side)):
+            for end_ns, events in _windows(self.episode.regular_events(side)):
                 xy = np.column_stack(self.episode.views[side].event_xy(events.x, events.y))
                 xy += _CENTRE_PX
                 colours = _OFF_AND_ON_RGBA.take(events.p)

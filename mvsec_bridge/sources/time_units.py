@@ -59,7 +59,8 @@ def check_text_times(
         # Rows of another form are bad lines, and are named as such.
         if len(fields) == layout.width:
             with suppress(ValueError):
-                times.append(float(fields[layout.places[0]]))
+                # A float64 would round the nanoseconds off a Unix time, and leave it whole.
+                times.append(np.longdouble(fields[layout.places[0]]))
     if reason := not_seconds(kind, np.array(times), span):
         raise InputError(
             f"The times in {file} cannot be seconds: {reason}. Give seconds, not microseconds, or "

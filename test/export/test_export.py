@@ -18,6 +18,7 @@ from support.simulated import simulated
 
 import mvsec_bridge
 from mvsec_bridge.export.dataset import export
+from mvsec_bridge.export.scratch import scratch_in
 from mvsec_bridge.export.text import TextWriter
 from mvsec_bridge.model.errors import DatasetError, SettingsError
 from mvsec_bridge.model.samples import Events, Image
@@ -292,6 +293,32 @@ def test_a_failed_write_leaves_nothing(dataset, tmp_path, to):
     assert error_line(result)
     assert result.returncode == 1
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_next_export_clears_a_killed_one_but_no_running_one(dataset, tmp_path):
+    with scratch_in(tmp_path) as running:
+        command = [*COMMAND, "export", dataset, "--to", "text", "-o", tmp_path / "a"]
+        with subprocess.Popen(command) as child:
+            while child.poll() is None and not list(tmp_path.glob(".*/*/*.txt")):
+                time.sleep(0.002)
+            child.kill()
+        assert list(tmp_path.glob(".*/*/*.txt"))
+        export(dataset, "tum", tmp_path / "b")
+        assert running.is_dir()
+    assert list(tmp_path.iterdir()) == [tmp_path / "b"]
+
+
+@pytest.mark.parametrize("to", ["tum", "text", "dsec", "rerun"])
+def test_no_file_names_a_folder_of_this_machine(raw_dataset, tmp_path, to):
+    if to == "rerun":
+        pytest.importorskip("rerun")
+    export(raw_dataset, to, tmp_path / "out")
+    folders = [tmp_path.name, raw_dataset.parent, simulated(seconds=1).inputs[0].parent]
+    files = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert files
+    for path in files:
+        data = path.read_bytes()
+        assert [folder for folder in folders if os.fsencode(folder) in data] == [], path
 
 
 def test_a_stopped_export_leaves_nothing(dataset, tmp_path):

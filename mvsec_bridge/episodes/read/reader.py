@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import compress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,9 +13,10 @@ from mvsec_bridge.episodes.format.manifest import Manifest, StreamRecord
 from mvsec_bridge.episodes.format.sample_columns import to_imu, to_poses, to_triggers
 from mvsec_bridge.episodes.format.tables import TABLE_OF, TABLES
 from mvsec_bridge.episodes.read.event_reader import EventReader
+from mvsec_bridge.episodes.read.outliers import are_regular
 from mvsec_bridge.episodes.read.shard_reader import ShardReader
 from mvsec_bridge.model.errors import DatasetError
-from mvsec_bridge.model.samples import Cloud, Events, Image, Imu, Poses, Timed, Triggers
+from mvsec_bridge.model.samples import Array, Cloud, Events, Image, Imu, Poses, Timed, Triggers
 from mvsec_bridge.model.streams import SIDES, STREAMS, stream_of
 from mvsec_bridge.parquet.arrays import split_by, take, to_numpy
 
@@ -125,6 +127,43 @@ class EpisodeReader:
                 if wanted := sorted((i, s) for s in streams if s in found for i in found[s][0]):
                     rows = reader.read([group])
                     yield from ((stream, decode(rows.slice(at, 1))) for at, stream in wanted)
+
+    def regular_span_ns(self, stream: str) -> tuple[int, int]:
+        """Return a half-open range that holds a stream, but for outliers beyond its ends."""
+        record = self.manifest.streams.get(stream, StreamRecord())
+        if not record.outliers:
+            return -(2**63), 2**63 - 1
+        if record.first_ns is None or record.last_ns is None:
+            return 0, 0
+        return record.first_ns, record.last_ns + 1
+
+    def regular_events(self, side: str) -> Iterator[Events]:
+        """Events are stored sorted, so an outlier among them looks like any other."""
+        return self.iter_events(side, *self.regular_span_ns(stream_of("events", side)))
+
+    def regular_imu(self, stream: str) -> Imu:
+        return self._regular(stream, to_imu(self._series(stream, None, None)))
+
+    def regular_poses(self, stream: str) -> Poses:
+        return self._regular(stream, to_poses(self._series(stream, None, None)))
+
+    def regular_snapshots(self, stream: str) -> Iterator[Timed]:
+        table = TABLE_OF[stream].name
+        stamps_ns = [
+            found[1]
+            for reader in self._shards[table]
+            for group in range(reader.metadata.num_row_groups)
+            if (found := reader.locate_streams(group).get(stream))
+        ]
+        regular = self._are_regular(stream, np.concatenate([np.empty(0, np.int64), *stamps_ns]))
+        return compress((sample for _, sample in self.iter_snapshots(table, [stream])), regular)
+
+    def _regular(self, stream: str, series: Series) -> Series:
+        return _sorted(series[self._are_regular(stream, series.t_ns)])
+
+    def _are_regular(self, stream: str, t_ns: Array) -> Array:
+        outliers = self.manifest.streams.get(stream, StreamRecord()).outliers
+        return are_regular(t_ns, self.regular_span_ns(stream), outliers)
 
     def shards(self, table: str) -> Sequence[ShardReader]:
         return self._shards[table]

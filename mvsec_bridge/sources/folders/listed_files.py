@@ -93,8 +93,8 @@ class ListedFiles:
                 yield partial(self._load, member, stamp_ns, row)
 
     def _read_index(self, folder: Folder) -> Layout:
-        content = io.BytesIO(self.member.whole(MAX_INDEX_BYTES))
-        lines = io.TextIOWrapper(content, "utf-8-sig", "replace").readlines()
+        content = self.member.whole(MAX_INDEX_BYTES)
+        lines = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", "replace").readlines()
         start = first_row(lines)
         label, rows = self.member.label, lines[start : start + _SAMPLED_ROWS]
         layout = read_layout(label, lines[:start], rows, LIST_COLUMNS)
@@ -111,7 +111,7 @@ class ListedFiles:
                 raise InputError(f"{self.member.label}, line {number}: {error}") from None
         if len(self._bad_lines) > min(len(self._entries), MAX_BAD_LINES):
             raise InputError(f"{self._bad_lines[0]} Many lines of the file are like it.")
-        if not self._entries and b"\0" in content.getvalue():
+        if not self._entries and b"\0" in content:
             raise InputError(f"{self.member.label} is not text. Save it as UTF-8.")
         return layout
 
