@@ -59,7 +59,7 @@ def dirty(tmp_path_factory):
         ("groundtruth", {25: 4, 80: -START_S}, [numbers, *[ones * 0] * 5, ones]),
     ]:
         np.savetxt(folder / f"{name}.txt", np.column_stack([strayed(by_row), *values]), "%.6f")
-    list_pictures(folder, "images", strayed({50: -3}), numbers.tolist())
+    list_pictures(folder, "images", strayed({50: 10**5}), numbers.tolist())
     return converted(folder, keep_raw=True)
 
 
