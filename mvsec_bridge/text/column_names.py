@@ -39,7 +39,7 @@ def _axes(column: str, stems: str, units: Mapping[str, float], axes: str = "xyz"
 
 _Columns = dict[str, tuple[str, Mapping[str, float]]]
 _COLUMNS: _Columns = {
-    TIME: ("t|ts|(?:unix|epoch|header)?(?:time|stamp|timestamp)s?|", _TIME_UNITS),
+    TIME: ("ts|t|(?:unix|epoch|header)?(?:time|stamp|timestamp)s?|", _TIME_UNITS),
     "file": ("(?:image|img|rgb|depth|file)+(?:name|path)?|name|path", {}),
     "x": ("x|u|col|column|xpos|xcoord", _PIXELS),
     "y": ("y|v|row|ypos|ycoord", _PIXELS),
@@ -67,12 +67,14 @@ def is_unit(cell: str) -> bool:
 
 def identify(cell: str, columns: Iterable[str]) -> tuple[str, str]:
     """Return which of the columns a cell of a heading names, and its unit. Either may be empty."""
-    unit = " ".join(_BRACKETS.findall(cell))
+    unit = " ".join({squashed(unit): unit for unit in _BRACKETS.findall(cell)}.values())
     name = squashed(_NOISE.sub("", _BRACKETS.sub("", cell).lower()))
     for column in columns if name else ():
         spellings, units = _COLUMNS.get(column, (column, {}))
         if found := re.fullmatch(f"(?:{spellings})(?:(?:in)?({'|'.join(units)}))?", name):
-            return column, unit or found[1] or ""
+            # Two different units together make an unknown one.
+            agrees = not found[1] or units[found[1]] == units.get(squashed(unit))
+            return column, unit if agrees else f"{found[1]} {unit}".strip()
     return "", unit
 
 

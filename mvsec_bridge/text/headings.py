@@ -50,11 +50,13 @@ def read_layout(file: object, titles: Sequence[str], rows: Sequence[str], column
     units: list[str] = []
     for number, line in reversed(list(enumerate(titles, 1))):
         cells = _cells(line)
-        if len(cells) > 1 and all(is_unit(cell) or cell == "-" for cell in cells):
-            units = cells
+        if len(cells) > 1 and sum(is_unit(cell) or cell == "-" for cell in cells) > len(cells) / 2:
+            # Columns without a unit leave their cells empty.
+            delimited = re.split("[,;\t]", line.lstrip("#%"))
+            units = [cell.strip(' "\r\n[]()') for cell in max(delimited, cells, key=len)]
             continue
         if units:
-            cells = [f"{a} [{b.strip('[]()')}]" for a, b in zip_longest(cells, units, fillvalue="")]
+            cells = [f"{a} [{b}]" for a, b in zip_longest(cells, units, fillvalue="") if a]
         # pandas leaves the cell above its index empty, and people head theirs with a '#'.
         if len(cells) == width - 1 and re.match(r'#?("")?[,;\t]', line):
             cells.insert(0, "index")
@@ -76,7 +78,7 @@ def _cells(line: str) -> list[str]:
     cells: list[str] = []
     for cell in found if len(found) > 1 else _SPACED_CELL.findall(line):
         cell = cell.strip(' "#')
-        if cells and re.fullmatch(_BRACKETED, cell):
+        if cells and re.fullmatch(_BRACKETED, cell) and not re.search(_BRACKETED, cells[-1]):
             cells[-1] += cell
         elif cell:
             cells.append(cell)
@@ -119,7 +121,10 @@ class _Heading:
         if twice := [column for column in self._wanted if names.count(column) > 1]:
             raise ValueError(f"names two columns for {twice[0]}")
         if len(cells) != self._width:
-            raise ValueError(f"has {len(cells)} columns, and the rows have {self._width}")
+            raise ValueError(
+                f"has {len(cells)} columns, but the rows have {self._width} fields, as with "
+                "decimal commas or empty cells"
+            )
         places = tuple(map(names.index, self._wanted))
         factors = []
         for column, place in zip(self._wanted, places, strict=True):

@@ -48,10 +48,15 @@ TABLES = {
     "row of units": (
         "pose", "t,x,y,z,qx,qy,qz,qw\nµs,mm,mm,cm,-,-,-,-",
         "1403636579758555,1000,2000,300,0,0.6,0,0.8", POSE),
+    "units in brackets": (
+        "pose", "t (us),qx,qy,qz,qw,x,y,z\n(us),,,,,(mm),(mm),(cm)",
+        "1403636579758555,0,0.6,0,0.8,1000,2000,300", POSE),
     "qw first": (
         "pose", "# format: timestamp tx ty tz qw qx qy qz",
         "1403636579.758555 1 2 3 0.8 0 0.6 0", POSE),
     "pandas": ("events_left", ",x,y,p,t_us", "0,3,4,1,1403636579758555", (3, 4, True)),
+    "ts": ("events_left", "ts [us] x y p", "1403636579758555 3 4 1", (3, 4, True)),
+    "seconds": ("events_left", "Seconds (s),x,y,p", "1403636579.758555,3,4,1", (3, 4, True)),
     "quoted": (
         "events_left", '"T","Y","X","On/Off"', '"1403636579.758555","4","3","0"', (3, 4, False)),
     "a remark": ("events_left", "# time is in seconds", "1403636579.758555 3 4 1", (3, 4, True)),
@@ -78,6 +83,8 @@ def test_columns_are_read_by_their_heading(tmp_path, table, more):
         ("imu_left", "t[ticks] ax ay az gx gy gz", "unknown unit 'ticks'"),
         ("imu_left", "t foo_x foo_y foo_z bar_x bar_y bar_z", "names no column ax"),
         ("imu_left", "id t ax ay az gx gy gz[deg/s] t", "two columns"),
+        ("imu_left", "t ax ay az gx gy gz\ns g g g rpm rpm rpm", "unknown unit 'rpm'"),
+        ("imu_left", "t_ms[s] ax ay az gx gy gz", "unknown unit 'ms s'"),
         ("pose", "t x y z q0 q1 q2 q3", "names no column qx"),
         ("pose", "# time(s) position(x y z) quaternion(w x y z)", "names no column tx"),
     ],
