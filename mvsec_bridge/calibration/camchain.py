@@ -1,8 +1,7 @@
 """Kalibr's camchain, with MVSEC's additions and the OpenVINS and MSCKF dialects."""
 
-import logging
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -10,10 +9,12 @@ from typing import Any
 import numpy as np
 import yaml
 
-from mvsec_bridge.geometry.rectification import make_calibration
+from mvsec_bridge.calibration.plausible import check_plausible
 from mvsec_bridge.model.calibration import (
     Calibration,
     Camera,
+    Chain,
+    ChainCamera,
     make_camera,
     numbers,
     rigid_transform,
@@ -21,9 +22,7 @@ from mvsec_bridge.model.calibration import (
 from mvsec_bridge.model.errors import CalibrationError
 from mvsec_bridge.model.samples import Array
 from mvsec_bridge.model.settings import seconds_to_ns
-from mvsec_bridge.model.streams import CAMERAS, PAIRS, STREAMS
-
-log = logging.getLogger(__name__)
+from mvsec_bridge.model.streams import STREAMS
 
 
 class Section:
@@ -67,7 +66,7 @@ def camera_keys(file: Section) -> list[str]:
     return sorted(keys, key=lambda key: int(key[3:]))
 
 
-def read_camchain(file: Section, origin: str) -> Calibration:
+def read_camchain(file: Section, origin: str) -> Chain:
     keys = camera_keys(file)
     cameras: list[Camera] = []
     topics: list[str] = []
@@ -87,23 +86,8 @@ def read_camchain(file: Section, origin: str) -> Calibration:
             step, previous = _step(section, *cameras[-2:]), T_cam_cam0[-1]
             T_cam_cam0.append(None if step is None or previous is None else step @ previous)
 
-    number_by_name = _name_cameras(topics)
-    if unused := [key for number, key in enumerate(keys) if number not in number_by_name.values()]:
-        log.warning("%s: %s left out, as a rig has two pairs at most.", origin, ", ".join(unused))
-    T_left_cam0 = T_cam_cam0[number_by_name["left"]]
-
-    def from_left(T: Array | None) -> Array | None:
-        return None if T is None or T_left_cam0 is None else T @ np.linalg.inv(T_left_cam0)
-
-    rig = {
-        name: replace(cameras[number], T_cam_left=from_left(T_cam_cam0[number]))
-        for name, number in number_by_name.items()
-    }
-    lidar = file.transform("T_cam0_lidar")
-    T_left_lidar = None if lidar is None or T_left_cam0 is None else T_left_cam0 @ lidar
-    if "right" in rig and rig["right"].T_cam_left is None and not rig["right"].offset_m.any():
-        log.warning("%s has no T_cn_cnm1, so left and right rows do not align. Add it.", origin)
-    return make_calibration(rig, T_left_lidar, origin)
+    links = tuple(map(ChainCamera, keys, topics, cameras, T_cam_cam0))
+    return Chain(links, file.transform("T_cam0_lidar"), origin)
 
 
 def _read_camera(section: Section) -> Camera:
@@ -135,38 +119,18 @@ def _read_camera(section: Section) -> Camera:
         timeshift_cam_imu_ns=timeshift_ns,
     )
     if str(section.get("rectification_computed")).lower() == "true":
-        return replace(camera, rectification_given=False)
-    return camera
+        camera = replace(camera, rectification_given=False)
+    return check_plausible(camera, "intrinsics", "projection_matrix (P)")
 
 
 def _step(section: Section, previous: Camera, camera: Camera) -> Array | None:
     """Return the transform from the previous camera. OpenVINS gives it only by way of the IMU."""
     if (step := section.transform("T_cn_cnm1")) is not None:
         return step
-    # In a file with R and P, as in MVSEC's, each camera can have an IMU of its own.
+    # Kalibr writes no R and P, and in another tool's file each camera may have its own IMU.
     if camera.T_cam_imu is None or previous.T_cam_imu is None or camera.rectification_given:
         return None
     return camera.T_cam_imu @ np.linalg.inv(previous.T_cam_imu)
-
-
-def _name_cameras(topics: Sequence[str]) -> Mapping[str, int]:
-    """Pair the cameras whose topics differ only in left and right, or else go by their order."""
-    pairs: dict[str, dict[str, int]] = {}
-    for number, topic in enumerate(topics):
-        parts = re.split("(left|right)", topic.lower(), maxsplit=1)
-        if len(parts) == 3:
-            pairs.setdefault(parts[0].strip("/"), {})[parts[1]] = number
-    # The event cameras are the main pair, wherever they stand in the chain.
-    order = sorted(pairs, key=lambda prefix: not re.search("davis|dvs|dvx|event", prefix))
-    if not order or "left" not in pairs[order[0]]:
-        return dict(zip(CAMERAS, range(len(topics)), strict=False))
-    named = {
-        names[side == "right"]: number
-        for names, prefix in zip(PAIRS, order, strict=False)
-        for side, number in pairs[prefix].items()
-    }
-    others = [number for number in range(len(topics)) if number not in named.values()]
-    return named | dict(zip([name for name in CAMERAS if name not in named], others, strict=False))
 
 
 def camchain_text(calibration: Calibration) -> str:

@@ -17,6 +17,8 @@ from mvsec_bridge.calibration.camchain import (
     located,
     read_camchain,
 )
+from mvsec_bridge.calibration.plausible import check_plausible, is_placeholder
+from mvsec_bridge.calibration.roles import calibration_of
 from mvsec_bridge.geometry.rectification import make_calibration
 from mvsec_bridge.model.calibration import CAMERA_INFO_ORIGIN, Calibration, Camera, make_camera
 from mvsec_bridge.model.errors import CalibrationError, InputError
@@ -49,7 +51,7 @@ def load_calibration(paths: Sequence[Path] | Path) -> Calibration:
             if not camera_keys(file):
                 cameras[name] = _read_camera_info(file)
             elif len(paths) == 1:
-                return read_camchain(file, origin)
+                return calibration_of(read_camchain(file, origin))
             else:
                 raise CalibrationError("A camchain describes the whole rig. Give it alone.")
     if "right" in cameras and cameras["left"].P[0, 3] < 0 == cameras["right"].P[0, 3]:
@@ -65,7 +67,7 @@ def parse_camchain(text: str, origin: str) -> Calibration:
     with located(origin):
         if not camera_keys(file):
             raise CalibrationError("It has no cam0. Give a Kalibr camchain.")
-        return read_camchain(file, origin)
+        return calibration_of(read_camchain(file, origin))
 
 
 def find_calibration(inputs: Sequence[Path]) -> Path | None:
@@ -79,15 +81,14 @@ def find_calibration(inputs: Sequence[Path]) -> Path | None:
 
 
 def from_camera_infos(infos: Mapping[str, CameraInfo]) -> Calibration | None:
-    """Return None unless a camera is calibrated, which ROS marks by a focal length above zero."""
+    """Return None unless a camera is calibrated."""
     cameras = {}
     for name, info in infos.items():
-        if info.K.flat[0] != 0:
+        if not is_placeholder(info):
             with located(f"The {name} camera's CameraInfo"):
                 model = info.distortion_model or "none"
-                cameras[name] = make_camera(
-                    info.width, info.height, model, info.K, info.D, info.R, info.P
-                )
+                camera = make_camera(info.width, info.height, model, info.K, info.D, info.R, info.P)
+                cameras[name] = check_plausible(camera, "K")
     return make_calibration(cameras, origin=CAMERA_INFO_ORIGIN) if cameras else None
 
 
@@ -160,7 +161,7 @@ def _read_camera_info(file: Section) -> Camera:
         raise CalibrationError(
             "It has neither cam0 nor camera_matrix. Give a camchain or a ROS camera_info file."
         )
-    return make_camera(
+    camera = make_camera(
         file["image_width"],
         file["image_height"],
         file.get("distortion_model", "plumb_bob"),  # ROS's own default.
@@ -169,6 +170,7 @@ def _read_camera_info(file: Section) -> Camera:
         file.get("rectification_matrix"),
         file.get("projection_matrix"),
     )
+    return check_plausible(camera, "camera_matrix (K)", "projection_matrix (P)")
 
 
 @lru_cache(8)

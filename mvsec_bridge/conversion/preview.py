@@ -7,6 +7,7 @@ from mvsec_bridge.conversion.task import plan_for
 from mvsec_bridge.model.description import Source, TopicInfo
 from mvsec_bridge.model.errors import BridgeError
 from mvsec_bridge.model.names import printable
+from mvsec_bridge.model.plan import Plan
 from mvsec_bridge.model.samples import Series, span_ns
 from mvsec_bridge.model.settings import Settings, ns_to_seconds
 from mvsec_bridge.sources.find import Recording
@@ -57,9 +58,9 @@ def describe(facts: dict[str, Any]) -> str:
     if facts["problem"]:
         lines.append(f"convert would stop: {facts['problem']}")
     else:
-        lines.append(
-            f"convert would write {'rectified' if facts['plan']['rectified'] else 'raw'} rows:"
-        )
+        plan = Plan.from_json(facts["plan"])
+        form = "undistorted" if plan.rig.calibration_gaps() else "rectified"
+        lines.append(f"convert would write {form if plan.rectified else 'raw'} rows:")
         lines += [f"  {note}" for note in facts["plan"]["notes"]]
     return "\n".join(map(printable, lines))
 

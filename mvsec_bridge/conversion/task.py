@@ -17,9 +17,10 @@ from mvsec_bridge.model.plan import Plan
 from mvsec_bridge.model.samples import CameraInfo, Loss
 from mvsec_bridge.model.settings import Settings
 from mvsec_bridge.model.streams import STREAMS
+from mvsec_bridge.pipeline.choices.calibration import choose_calibration
 from mvsec_bridge.pipeline.dataset_sink import DatasetSink
 from mvsec_bridge.pipeline.flow import Pipeline
-from mvsec_bridge.pipeline.planning import choose_calibration, log_notes, make_plan
+from mvsec_bridge.pipeline.planning import log_notes, make_plan
 from mvsec_bridge.runtime.helpers import Helpers
 from mvsec_bridge.sources.find import Recording
 from mvsec_bridge.sources.sampling import pictures_across
@@ -29,7 +30,14 @@ def plan_for(source: Source, recording: Recording, settings: Settings) -> Plan:
     description = source.description
     calibration = choose_calibration(description, settings, recording.paths)
     camera_infos = {} if calibration else _first_camera_infos(source)
-    return make_plan(description, settings, camera_infos, recording.paths, calibration=calibration)
+    return make_plan(
+        description,
+        settings,
+        camera_infos,
+        recording.paths,
+        calibration=calibration,
+        read=source.read,
+    )
 
 
 def _first_camera_infos(source: Source) -> dict[str, CameraInfo]:

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from mvsec_bridge.dataset.event_camera import EventWindow, Window
+from mvsec_bridge.dataset.frame_camera import FrameCamera, warp_image
 from mvsec_bridge.dataset.moved_depth import moved_depth
 from mvsec_bridge.episodes.format.frame_cells import decode_jpeg, row_depth
 from mvsec_bridge.episodes.format.schema import JPEG_COLUMNS, MISSING_NS
@@ -16,6 +17,7 @@ from mvsec_bridge.geometry.flow import flow
 from mvsec_bridge.model.errors import CalibrationError
 from mvsec_bridge.model.limits import MAX_SECONDS
 from mvsec_bridge.model.samples import Array, Imu
+from mvsec_bridge.model.streams import CAMERAS, SECOND_PAIR, SIDES
 from mvsec_bridge.parquet.arrays import to_numpy
 
 if TYPE_CHECKING:
@@ -116,7 +118,9 @@ class Frame(Mapping[str, Any]):
     @property
     def disparity(self) -> Array | None:
         """H×W float32: fx · baseline / depth, in pixels."""
-        if not self.episode.views["left"].rectified or np.isnan(self.baseline):
+        views = self.episode.views
+        left, right = views["left"].camera, views["right"].camera
+        if not (views["left"].rectified and left and right) or left.misalignment(right):
             raise CalibrationError(
                 f"Episode {self.episode_id} has no rectified stereo pair, and so no disparity. "
                 "Convert with a --calibration of both cameras, and without --no-rectify."
@@ -140,6 +144,41 @@ class Frame(Mapping[str, Any]):
     @cached_property
     def gravity(self) -> Array:
         return self._numbers("gravity")
+
+    def camera(self, role: str) -> FrameCamera:
+        """Return ``left``, ``right``, ``vi_left`` or ``vi_right``, as its pictures show it."""
+        if role not in CAMERAS:
+            raise ValueError(f"Unknown camera {role!r}. Give one of {', '.join(CAMERAS)}.")
+        view, left = self.episode.views[role], self.episode.views["left"]
+        T_camera_left = np.eye(4) if role == "left" else view.T_view_left @ left.T_raw_view
+        is_placed = np.isfinite(T_camera_left).all()
+        pose = self.pose @ np.linalg.inv(T_camera_left) if is_placed else T_camera_left.copy()
+        lens = view.model, view.distortion.copy()
+        return FrameCamera(view.intrinsics.copy(), pose, self._shape_of(role), T_camera_left, *lens)
+
+    def aligned_image(self, side: str = "left") -> Array | None:
+        """Return H×W×3 uint8: a picture on the pixels of the main camera ``side``.
+
+        A camera with frames of its own, such as a DAVIS, gives those. The second pair's picture
+        goes through the row's depth where that is known, and by rotation alone elsewhere.
+        """
+        if side not in SIDES:
+            raise ValueError(f"Unknown side {side!r}. Give left or right.")
+        rig = self.episode.manifest.plan.rig
+        nearest_first = (side, *(SECOND_PAIR if side == "left" else SECOND_PAIR[::-1]))
+        role = next((role for role in nearest_first if rig.streams("image", sensor=role)), side)
+        image = decode_jpeg(self._value(JPEG_COLUMNS[role]))
+        if image is None or role == side:
+            return image
+        source, target = self.episode.views[role], self.episode.views[side]
+        if not np.isfinite([source.T_view_left, target.T_view_left]).all():
+            raise CalibrationError(
+                f"Episode {self.episode_id} has no transform between its {role} and {side} "
+                "cameras. Convert with a --calibration that chains both."
+            )
+        depth_m = self.depth if side == "left" else self.depth_right
+        T_source_target = source.T_view_left @ np.linalg.inv(target.T_view_left)
+        return warp_image(image, source, target, T_source_target, depth_m)
 
     def events(
         self,
@@ -203,6 +242,15 @@ class Frame(Mapping[str, Any]):
 
     def _numbers(self, name: str) -> Array:
         return to_numpy(self._read(name).column(0)[0].values).copy()
+
+    def _shape_of(self, role: str) -> tuple[int, int]:
+        if camera := self.episode.views[role].camera:
+            return camera.height, camera.width
+        manifest = self.episode.manifest
+        streams = manifest.plan.rig.streams("events", "image", sensor=role)
+        records = (manifest.streams.get(stream.name) for stream in streams)
+        unknown = self.shape if role == "left" else (0, 0)
+        return next(((r.height, r.width) for r in records if r and r.width), unknown)
 
     def _map(self, name: str, side: str) -> Array | None:
         camera = self.episode.views[side].camera

@@ -6,11 +6,10 @@ yields g ∫ w dt, whatever the rig does in it.
 """
 
 from collections import deque
-from collections.abc import Collection
 
 import numpy as np
 
-from mvsec_bridge.model.calibration import Calibration
+from mvsec_bridge.model.rig import Rig
 from mvsec_bridge.model.samples import Array, Imu, Poses
 from mvsec_bridge.sync.poses import PoseTrack
 
@@ -25,20 +24,11 @@ _SMALLEST_JUMP_M = 0.05
 _PLAUSIBLE_M_S2 = (8.0, 11.6)
 
 
-def choose_imu(
-    calibration: Calibration | None, streams: Collection[str]
-) -> tuple[str, Array] | None:
+def choose_imu(rig: Rig) -> tuple[str, Array] | None:
     """Return a stream whose IMU is calibrated, and the transform from it to the raw left camera."""
-    cameras = calibration.cameras if calibration else {}
-    for stream, name in (
-        ("imu_left", "left"),
-        ("imu_right", "right"),
-        ("imu_visensor", "vi_left"),
-        ("cust_imu", "vi_left"),
-    ):
-        camera = cameras.get(name) if stream in streams else None
-        if camera and camera.T_cam_imu is not None and camera.T_cam_left is not None:
-            return stream, np.linalg.inv(camera.T_cam_left) @ camera.T_cam_imu
+    for stream in rig.streams("imu"):
+        if (T_left_imu := rig.T_left_imu(stream.name)) is not None:
+            return stream.name, T_left_imu
     return None
 
 

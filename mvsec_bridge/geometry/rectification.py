@@ -1,6 +1,5 @@
 """Completes a calibration: the rectification of each pair of cameras."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -11,8 +10,6 @@ from mvsec_bridge.geometry.lens import Lens, turn_rays
 from mvsec_bridge.model.calibration import Calibration, Camera, camera_matrix, rigid_transform
 from mvsec_bridge.model.samples import Array
 from mvsec_bridge.model.streams import CAMERAS, PAIRS
-
-log = logging.getLogger(__name__)
 
 
 def make_calibration(
@@ -40,12 +37,10 @@ def _complete_pair(left: Camera, right: Camera) -> tuple[Camera, Camera]:
         T_right_left[:3] = right.R.T @ np.column_stack([left.R, offset_m])
         return left, replace(right, T_cam_left=T_right_left @ left.T_cam_left)
     T_right_left = right.T_cam_left @ np.linalg.inv(left.T_cam_left)
-    if left.rectification_given != right.rectification_given:
-        log.warning(
-            "Only one camera of a pair has R and P, so their rows do not align. "
-            "Give R and P for both or for neither."
-        )
-    if left.rectification_given or right.rectification_given or not T_right_left[:3, 3].any():
+    # Published disparities rest on a stereo P. That of a camera calibrated alone has no baseline.
+    is_stereo = (left.offset_m != right.offset_m).any() or not left.misalignment(right)
+    is_given = left.rectification_given and right.rectification_given and is_stereo
+    if is_given or not T_right_left[:3, 3].any():
         return left, right
     return _rectify_pair(left, right, T_right_left)
 
@@ -54,7 +49,8 @@ def _rectify_pair(left: Camera, right: Camera, T_right_left: Array) -> tuple[Cam
     """Turn both cameras square to the baseline, and zoom to what both of them see.
 
     OpenCV's stereoRectify takes one lens model for both cameras, and its zoom changes between
-    versions, which would change the rows of a dataset.
+    versions, which would change the rows of a dataset. Cameras that share no view side by side
+    stay as they are.
     """
     R_right_left = T_right_left[:3, :3]
     baseline = -R_right_left.T @ T_right_left[:3, 3]
@@ -64,9 +60,6 @@ def _rectify_pair(left: Camera, right: Camera, T_right_left: Array) -> tuple[Cam
     forward = R_right_left[2] + (0, 0, 1)
     forward = forward - axes[along] * (axes[along] @ forward)
     if np.linalg.norm(forward) < 1:
-        log.warning(
-            "A pair of cameras does not face one way side by side: each is rectified alone."
-        )
         return left, right
     axes[2] = forward / np.linalg.norm(forward)
     axes[1 - along] = np.cross(axes[(2 - along) % 3], axes[(3 - along) % 3])
@@ -75,7 +68,6 @@ def _rectify_pair(left: Camera, right: Camera, T_right_left: Array) -> tuple[Cam
     bounds = np.array([_seen_everywhere(camera) for camera in turned])
     low, high = bounds[:, 0].max(axis=0), bounds[:, 1].min(axis=0)
     if not (low < high).all():
-        log.warning("A pair of cameras shares no view: each is rectified alone.")
         return left, right
     last_pixel = np.array([left.width, left.height]) - 1
     focal = max((last_pixel / (high - low)).max(), 1)
@@ -83,8 +75,8 @@ def _rectify_pair(left: Camera, right: Camera, T_right_left: Array) -> tuple[Cam
     offset_m = np.zeros(3)
     offset_m[along] = -axes[along] @ baseline
     return (
-        replace(turned[0], P=np.column_stack([K, np.zeros(3)])),
-        replace(turned[1], P=np.column_stack([K, K @ offset_m])),
+        replace(turned[0], P=np.column_stack([K, np.zeros(3)]), rectification_given=False),
+        replace(turned[1], P=np.column_stack([K, K @ offset_m]), rectification_given=False),
     )
 
 

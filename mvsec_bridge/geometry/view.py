@@ -146,6 +146,13 @@ class View:
         x, y = self.lens.rays(*pixel_grid(camera.width, camera.height))
         return np.stack([x, y, np.ones_like(x)], axis=-1)
 
+    @property
+    def T_view_left(self) -> Array:
+        """The 4×4 from the raw left camera to this view. NaN if the calibration lacks it."""
+        if self.camera is None or self.camera.T_cam_left is None:
+            return np.full((4, 4), np.nan)
+        return np.linalg.inv(self.T_raw_view) @ self.camera.T_cam_left
+
     def camera_info(self, stamp_ns: int, frame_id: str) -> CameraInfo:
         """Describe the view's own images. Without a calibration, K is zero, as ROS has it."""
         camera = self.camera

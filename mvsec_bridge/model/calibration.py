@@ -25,6 +25,9 @@ _MODELS = {
 # Rotations are often typed with three or four decimals.
 _ROTATION_TOLERANCE = 0.01
 _LARGEST_NUMBER = 1e9
+# How far a pair's R and P may miss their rows, and their baseline, and still count as aligned.
+_ROW_TOLERANCE_PX = 1.5
+_BASELINE_TOLERANCE_RAD = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +60,53 @@ class Camera:
         """Where P puts the pair's first camera, seen from this rectified one."""
         return np.linalg.solve(self.P[:, :3], self.P[:, 3])
 
+    @property
+    def T_left_imu(self) -> Array | None:
+        if self.T_cam_left is None or self.T_cam_imu is None:
+            return None
+        return np.linalg.inv(self.T_cam_left) @ self.T_cam_imu
+
+    def misalignment(self, second: "Camera") -> str | None:
+        """Say why a point is not on one rectified row of a pair, or column if it is vertical."""
+        baseline, turn = second.offset_m - self.offset_m, np.eye(3)
+        if self.T_cam_left is not None and second.T_cam_left is not None:
+            T_second_first = second.T_cam_left @ np.linalg.inv(self.T_cam_left)
+            baseline = second.R @ T_second_first[:3, 3]
+            turn = second.R @ T_second_first[:3, :3] @ self.R.T
+        if not baseline.any():
+            return "the stereo transform between them is missing"
+        across = int(abs(baseline[0]) >= abs(baseline[1]))
+        errors_px = self.P[across, :3] - second.P[across, :3], (turn - np.eye(3)) * self.P[0, 0]
+        worst_px = max(abs(error).max() for error in errors_px)
+        askew_rad = np.hypot(*baseline[[across, 2]]) / np.linalg.norm(baseline)
+        if worst_px < _ROW_TOLERANCE_PX and askew_rad < _BASELINE_TOLERANCE_RAD:
+            return None
+        if self.rectification_given or second.rectification_given:
+            return "their R and P are not those of one rectified pair"
+        return "they share no view side by side"
+
+
+@dataclass(frozen=True, eq=False)
+class ChainCamera:
+    """A camera as a file gives it, before it has a role. ``label`` is the file's name for it.
+
+    ``topic`` may be empty. ``T_cam_first`` takes points from the chain's first camera to this one.
+    """
+
+    label: str
+    topic: str
+    camera: Camera
+    T_cam_first: Array | None
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """What a calibration dialect yields: a rig's cameras, in the file's order."""
+
+    cameras: tuple[ChainCamera, ...]
+    T_first_lidar: Array | None
+    origin: str
+
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
@@ -68,6 +118,8 @@ class Calibration:
     cameras: dict[str, Camera]
     T_left_lidar: Array | None = None
     origin: str = ""
+    chain: Chain | None = None
+    """What it was made from, if a recording may yet give the cameras other roles. Not stored."""
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Calibration) and self._numbers == other._numbers

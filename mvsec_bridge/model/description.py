@@ -61,6 +61,9 @@ class Description:
         topics = dict.fromkeys([*self.streams.values(), *self.other_topics])
         return [topic for topic in topics if topic.count != 0 and topic not in fed]
 
+    tf_body_stream: str | None = None
+    """The body whose poses TF completed when the input was recorded, if it is a dataset."""
+
 
 class Source(Protocol):
     """A recording in files. Its constructor takes ``(paths, settings)`` and reads only indexes."""

@@ -1,9 +1,11 @@
 """The ``rig_tf`` node: the calibrated frames on ``/tf_static``, and the pose on ``/tf``."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mvsec_bridge.model.errors import CalibrationError, SettingsError
+from mvsec_bridge.model.settings import Settings
 from mvsec_bridge.nodes import arguments, frame_ids
 from mvsec_bridge.nodes.process import Stop, ros_node, take_parameters
 from mvsec_bridge.runtime.entry_point import run_executable
@@ -22,7 +24,6 @@ def rig_tf(ros_args: Sequence[str]) -> None:
         import rclpy
         from geometry_msgs.msg import PoseStamped, Transform, TransformStamped, Vector3
 
-        from mvsec_bridge.calibration.files import find_calibration, load_calibration
         from mvsec_bridge.nodes import message_packages
         from mvsec_bridge.nodes.live.graph import Offer
         from mvsec_bridge.wire.types import TF
@@ -31,11 +32,8 @@ def rig_tf(ros_args: Sequence[str]) -> None:
         lidar_frame = str(given.pop("lidar_frame", "") or "velodyne")
         bags = arguments.paths(given.pop("bag", None))
         settings = load_settings(**given)
-        beside = find_calibration(bags) if bags and not settings.calibration else None
-        if not (files := [beside] if beside else settings.calibration):
-            raise CalibrationError("rig_tf has no calibration. Set the parameter calibration.")
         root = frame_ids.optical_frame("left", settings.rectify)
-        frames = rig_frames(load_calibration(files), settings.rectify, lidar_frame)
+        frames = rig_frames(_calibration(settings, bags), settings.rectify, lidar_frame)
         fixed = [_transform(node, root, child, matrix) for child, matrix in frames.items()]
 
         message_packages.build([message_packages.package_of(TF)])
@@ -60,11 +58,33 @@ def rig_tf(ros_args: Sequence[str]) -> None:
             rclpy.spin_once(node, timeout_sec=_SPIN_S)
 
 
+def _calibration(settings: Settings, bags: Sequence[Path]) -> "Calibration":
+    """Give the cameras the roles that the recorder gives them, as far as bags or settings tell."""
+    from mvsec_bridge.model.description import Description, TopicInfo
+    from mvsec_bridge.pipeline.choices.calibration import assigned, choose_calibration
+    from mvsec_bridge.pipeline.choices.survey import Survey
+    from mvsec_bridge.sources.bag import BagSource
+
+    if bags:
+        source = BagSource(bags, settings)
+        survey = Survey(source.description, settings, True, source.read)
+    else:
+        mapped = {stream: TopicInfo(name, "") for stream, name in settings.topics.items() if name}
+        survey = Survey(Description("live", mapped), settings, True, None)
+    calibration = choose_calibration(survey.description, settings, bags)
+    if calibration and calibration.chain:
+        calibration = assigned(survey, calibration.chain)
+    if calibration is None or "left" not in calibration.cameras:
+        raise CalibrationError("rig_tf has no calibration. Set the parameter calibration.")
+    return calibration
+
+
 def rig_frames(calibration: "Calibration", rectify: bool, lidar_frame: str) -> dict[str, "Array"]:
     """Return the pose of every other frame in that of the left view, which the pose topic moves."""
     import numpy as np
 
     from mvsec_bridge.geometry.view import View
+    from mvsec_bridge.model.rig import IMU_CAMERAS, Rig
 
     in_left = {}
     for name, camera in calibration.cameras.items():
@@ -74,8 +94,10 @@ def rig_frames(calibration: "Calibration", rectify: bool, lidar_frame: str) -> d
         for rectified in (False, True):
             T_raw_view = View(camera, rectified).T_raw_view
             in_left[frame_ids.optical_frame(name, rectified)] = T_left_cam @ T_raw_view
-        if camera.T_cam_imu is not None:
-            in_left[frame_ids.imu_frame(name)] = T_left_cam @ camera.T_cam_imu
+    rig = Rig(dict.fromkeys(IMU_CAMERAS, ""), calibration)
+    for stream, role in IMU_CAMERAS.items():
+        if (T_left_imu := rig.T_left_imu(stream)) is not None:
+            in_left[frame_ids.imu_frame(role)] = T_left_imu
     if calibration.T_left_lidar is not None:
         in_left[lidar_frame] = calibration.T_left_lidar
     T_root_left = np.linalg.inv(in_left.pop(frame_ids.optical_frame("left", rectify)))

@@ -17,14 +17,14 @@ class CameraPoses:
         self._tree = (
             TfTree(plan.settings.max_pose_gap_ns) if plan.pose_stream == "tf_pose" else None
         )
-        self._optical_frame = ""
+        self._optical_frame = self._optical_role = ""
         self._body_frame: str | None = None
         self._odometry = None
         T_left_lidar = plan.rig.calibration.T_left_lidar if plan.rig.calibration else None
         if plan.pose_stream == "lidar_odometry" and T_left_lidar is not None:
             self._odometry = LidarOdometry(T_left_lidar)
         self._imu_stream, self._estimator = "", None
-        if plan.pose_stream and (imu := choose_imu(plan.rig.calibration, plan.streams)):
+        if plan.pose_stream and (imu := choose_imu(plan.rig)):
             self._imu_stream, self._estimator = imu[0], GravityEstimator(imu[1])
         self._is_body = not np.array_equal(plan.T_pose_cam, np.eye(4))
 
@@ -34,9 +34,9 @@ class CameraPoses:
             return self._odometry.add(sample)
         if isinstance(sample, Imu) and self._estimator and stream == self._imu_stream:
             self._estimator.add_imu(sample)
-        elif isinstance(sample, Image) and STREAMS[stream].sensor == "left":
-            if stream == "image_left" or "image_left" not in self._plan.streams:
-                self._optical_frame = self._optical_frame or sample.frame_id
+        elif isinstance(sample, Image) and self._tree and not self._optical_frame:
+            if STREAMS[stream] == self._plan.rig.tf_stream():
+                self._optical_frame, self._optical_role = sample.frame_id, STREAMS[stream].sensor
         elif isinstance(sample, Poses):
             self._add_poses(stream, sample)
         return None
@@ -45,7 +45,12 @@ class CameraPoses:
         """Return the poses that TF has completed since the last call."""
         if self._tree is None or not self._optical_frame:
             return None
-        return self._tree.take_poses(self._optical_frame, final)
+        poses = self._tree.take_poses(self._optical_frame, final)
+        camera = self._plan.rig.camera(self._optical_role)
+        if not poses or self._optical_role == "left" or not camera or camera.T_cam_left is None:
+            return poses
+        track = PoseTrack(poses.t_ns, poses.values, 0).moved(camera.T_cam_left)
+        return Poses(track.t_ns, track.values, poses.frame_id)
 
     def gravity(self, until_ns: int | None = None) -> Array | None:
         if self._plan.gravity is not None:

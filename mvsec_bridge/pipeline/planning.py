@@ -12,21 +12,16 @@ from mvsec_bridge.model.calibration import Calibration
 from mvsec_bridge.model.description import Description
 from mvsec_bridge.model.errors import InputError
 from mvsec_bridge.model.plan import Plan
-from mvsec_bridge.model.rig import Rig
+from mvsec_bridge.model.rig import IMU_CAMERAS, Rig
 from mvsec_bridge.model.samples import CameraInfo
 from mvsec_bridge.model.settings import Settings
 from mvsec_bridge.model.streams import SIDES, STREAMS, stream_of
-from mvsec_bridge.pipeline.choices.calibration import choose_calibration, fit_calibration
+from mvsec_bridge.pipeline.choices.calibration import choose_calibration, make_rig
 from mvsec_bridge.pipeline.choices.poses import POSE_TOPICS, choose_poses
 from mvsec_bridge.pipeline.choices.survey import Read, Survey
 
 log = logging.getLogger(__name__)
 
-_IMUS_BY_CAMERA = {
-    "left": ("imu_left",),
-    "right": ("imu_right",),
-    "vi_left": ("imu_visensor", "cust_imu"),
-}
 # Each sensor's streams, and a pattern for its message types, also those that we cannot read.
 _SENSORS = {
     "left events": (("events_left",), "Event(Array|Packet)"),
@@ -34,7 +29,7 @@ _SENSORS = {
     "left images": (("image_left", "image_vi_left"), "Image"),
     "right images": (("image_right", "image_vi_right"), "Image"),
     "VI-Sensor": (("image_vi_left", "image_vi_right", "imu_visensor", "cust_imu"), "Image"),
-    "IMU": (("imu_left", "imu_right", "imu_visensor", "cust_imu"), "(?i)(?<!s)imu"),
+    "IMU": (tuple(IMU_CAMERAS), "(?i)(?<!s)imu"),
     "lidar": (("lidar",), "(?i)PointCloud|LaserScan|lidar|velodyne|ouster|livox"),
 }
 
@@ -74,11 +69,11 @@ class _Planner(Survey):
         description, settings = self.description, self.settings
         if not self.live:
             self._check_streams(inputs)
-        calibration = fit_calibration(self, calibration, camera_infos, inputs)
-        rig = Rig({s: topic.name for s, topic in description.streams.items()}, calibration)
+        rig = make_rig(self, calibration, camera_infos, inputs)
+        calibration = rig.calibration
         views = make_views(calibration, settings.rectify)
         depth_source, depth_streams = self._depth(calibration, views)
-        pose_stream, tf_body_stream = choose_poses(self, calibration)
+        pose_stream, tf_body_stream = choose_poses(self, rig)
         projects_sweeps = depth_source == "lidar" and not depth_streams
         if projects_sweeps and pose_stream is None:
             self.notes.append("Without poses, each depth map holds a single sweep.")
@@ -112,7 +107,7 @@ class _Planner(Survey):
             streams &= used
 
         user_offsets_ns = {**description.time_offsets_ns, **settings.time_offsets_ns}
-        offsets_ns = _imu_offsets_ns(calibration) | user_offsets_ns
+        offsets_ns = _imu_offsets_ns(rig) | user_offsets_ns
         pairs = description.depth_ns_by_image_ns if anchor == "image" else None
         if pairs is not None:
             image_ns, depth_ns = (offsets_ns.get(s, 0) for s in ("image_left", "depth_left"))
@@ -222,11 +217,10 @@ class _Planner(Survey):
         return anchor, streams.get(anchor)
 
 
-def _imu_offsets_ns(calibration: Calibration | None) -> dict[str, int]:
+def _imu_offsets_ns(rig: Rig) -> dict[str, int]:
     """Kalibr's shift takes camera time to IMU time, so the IMU's stamps move the other way."""
     return {
         stream: -camera.timeshift_cam_imu_ns
-        for name, camera in (calibration.cameras if calibration else {}).items()
-        for stream in _IMUS_BY_CAMERA.get(name, ())
-        if camera.timeshift_cam_imu_ns
+        for stream in IMU_CAMERAS
+        if (camera := rig.imu_camera(stream)) and camera.timeshift_cam_imu_ns
     }

@@ -87,7 +87,11 @@ class Renderer:
             return self.pose(match) is not None
         if part == "depth" and self._lidar_depth:
             return self.depth(match, "left") is not None
-        streams = {"image": "image_left", "depth": self.plan.depth_streams.get("left")}
+        streams = {
+            "image": self.plan.rig.image_stream("left"),
+            "image_right": self.plan.rig.image_stream("right"),
+            "depth": self.plan.depth_streams.get("left"),
+        }
         return streams.get(part, part) in match.partners
 
     def _seg(self, match: Match) -> Image | None:

@@ -172,6 +172,9 @@ def _calibration(manifest: Manifest, found: Measurements) -> Iterator[Check]:
         text = "There is no calibration, so nothing is rectified and the intrinsics are NaN."
         yield Check("calibration", WARNING, text, "Convert with --calibration.")
         return
+    if manifest.plan.settings.rectify:
+        for fault, remedy in manifest.plan.rig.calibration_gaps():
+            yield Check("calibration", WARNING, fault, remedy)
     # Images that are paired across a time offset miss each other's rows, whatever the calibration.
     mistimed = any(
         c.is_off and c.stream.startswith(("image", "depth")) for c in found.motion.clocks

@@ -70,6 +70,7 @@ class RecordedSource:
             dataset=plan.dataset,
             depth_source=plan.depth_images_are,
             camera_poses=tuple(plan.camera_poses),
+            tf_body_stream=plan.tf_body_stream,
             gravity=plan.gravity,
             time_offsets_ns=plan.user_time_offsets_ns,
             notes=[note for note in plan.notes if note == MOVED_ROWS_NOTE],

@@ -188,6 +188,8 @@ def _choose_second_pair(choice: _Choice) -> None:
         named = [folder for folder in cameras if side in _words(folder)]
         if side == "left" and len(cameras) == 1:
             named = [folder for folder in cameras if "right" not in _words(folder)]
+        elif len(cameras) == 2 and len({re.sub("[0-9]+", "", folder) for folder in cameras}) == 1:
+            named = [sorted(cameras)[SIDES.index(side)]]  # Kalibr's cam0 and cam1.
         if len(named) == 1:
             choice.take(stream, cameras[named[0]])
 

@@ -62,19 +62,32 @@ def test_vertical_pair_aligns_columns():
     assert np.trace(rig.cameras["left"].R) > 2.99
 
 
-def test_cameras_that_face_apart_are_rectified_alone(caplog):
+def test_cameras_that_face_apart_are_rectified_alone():
     rig = pair(("radtan",) * 2, (-0.1, 0, 0), rotation=(0, 3, 0))
-    assert "rectified alone" in caplog.text
+    assert "share no view" in rig.cameras["left"].misalignment(rig.cameras["right"])
     assert (rig.cameras["right"].P[:, :3] == K).all()
 
 
 def test_given_rectification_wins():
     R = rigid((0, 0.1, 0), 0)[:3, :3]
-    camera = make_camera(*SIZE, "radtan", K, R=R, P=P, T_cam_left=rigid((0, 0, 0), (-0.1, 0, 0)))
+    T_cam_left = rigid((0, 0, 0), R.T @ (-0.1, 0, 0))
+    camera = make_camera(*SIZE, "radtan", K, R=R, P=P, T_cam_left=T_cam_left)
     right = make_calibration({"left": camera, "right": camera}).cameras["right"]
     assert right.rectification_given
     assert (right.R == R).all()
     assert (right.P == P).all()
+
+
+@pytest.mark.parametrize("right_P", [None, P * [[1.05], [1.05], [1]]])
+def test_a_placed_pair_with_the_P_of_single_cameras_is_rectified_anew(right_P):
+    T_right_left = rigid((0.02, -0.03, 0.01), (-0.1, 0.002, 0.003))
+    left = make_camera(*SIZE, "none", K, P=P)
+    right = make_camera(*SIZE, "none", K, P=right_P, T_cam_left=T_right_left)
+    views = make_views(make_calibration({"left": left, "right": right}), True)
+    points = np.array([[0.3, -0.2, 1.0], [-1, 0.8, 4]])
+    rows = [views[s].project(moved(views[s].T_view_left, points))[:, 1] for s in ("left", "right")]
+    np.testing.assert_allclose(*rows, atol=1e-9)
+    assert not views["left"].camera.rectification_given
 
 
 def test_one_camera_keeps_its_intrinsics_and_has_no_baseline():

@@ -10,6 +10,7 @@ from support.cameras import SIZE, K, rigid
 from mvsec_bridge.geometry.gravity import GravityEstimator, choose_imu
 from mvsec_bridge.geometry.rectification import make_calibration
 from mvsec_bridge.model.calibration import make_camera
+from mvsec_bridge.model.rig import Rig
 from mvsec_bridge.simulator.options import Options
 from mvsec_bridge.simulator.rig import T_LEFT_SENSOR
 from mvsec_bridge.simulator.truth import Truth
@@ -79,8 +80,8 @@ def test_only_a_calibrated_imu_is_chosen():
     T_cam_left, T_cam_imu = rigid((0, 0.1, 0), (0.1, 0, 0)), rigid((0, 0, 3), (0, 0.02, 0))
     vi_left = make_camera(*SIZE, "none", K, T_cam_left=T_cam_left, T_cam_imu=T_cam_imu)
     rig = make_calibration({"left": make_camera(*SIZE, "none", K), "vi_left": vi_left})
-    assert choose_imu(rig, ["imu_left"]) is None
-    assert choose_imu(None, ["imu_left"]) is None
-    stream, T_left_imu = choose_imu(rig, ["imu_left", "imu_visensor"])
+    assert choose_imu(Rig({"imu_left": ""}, rig)) is None
+    assert choose_imu(Rig({"imu_left": ""})) is None
+    stream, T_left_imu = choose_imu(Rig({"imu_left": "", "imu_visensor": ""}, rig))
     assert stream == "imu_visensor"
     np.testing.assert_allclose(T_cam_left @ T_left_imu, T_cam_imu, atol=1e-12)

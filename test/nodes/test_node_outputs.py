@@ -1,8 +1,12 @@
 """What subscribers get from the recorder, the bridge and rig_tf."""
 
+import json
 import signal
+import subprocess
+from pathlib import Path
 
 import numpy as np
+import pytest
 from scipy.spatial.transform import Rotation
 from support.ros_data import EVENTS, IMAGE, converted, light
 from support.ros_rig import (  # noqa: F401
@@ -62,7 +66,8 @@ def test_the_bridge_publishes_every_output_under_the_frames_stamp(rig):
             assert one["depth_image_rect"].encoding == "32FC1"
             np.testing.assert_array_equal(depth, truth.depth(stamps[index], side, True, True))
             np.testing.assert_allclose(one["camera_info"].p, camera.P.ravel())
-            assert one["camera_info"].header == one["image_rect"].header
+            assert one["camera_info"].header.frame_id == "mvsec_left_rect_optical"
+            assert one["image_rect"].header.frame_id == f"mvsec_{side}_rect_optical"
 
             window = truth.events(side, stamps[index - 1] if index else None, stamps[index])
             got = [
@@ -91,6 +96,42 @@ def test_the_bridge_publishes_every_output_under_the_frames_stamp(rig):
     pose = heard["pose"][7].pose
     expected = truth.pose(stamps[7], "left", rectified=True)
     np.testing.assert_allclose(matrix(pose.position, pose.orientation), expected, atol=1e-4)
+
+
+# Debian's image_geometry is for ROS 1, and for the system's Python.
+TRIANGULATE = """
+import json, sys
+from image_geometry import StereoCameraModel
+from sensor_msgs.msg import CameraInfo
+given = json.load(sys.stdin)
+model = StereoCameraModel()
+model.fromCameraInfo(*(CameraInfo(**fields) for fields in given["infos"]))
+(u, v), (u_right, _) = given["pixels"]
+print(json.dumps(model.projectPixelTo3d((u, v), u - u_right)))
+"""
+
+
+@pytest.mark.skipif(
+    not Path("/usr/lib/python3/dist-packages/image_geometry").exists(),
+    reason="needs Debian's python3-image-geometry",
+)
+def test_image_geometry_triangulates_from_the_two_camera_infos(rig):
+    sim = simulated(seconds=1)
+    rig.executable("bridge", calibration=sim.camchain, bag=",".join(map(str, sim.inputs)))
+    heard = listen_to_outputs(rig, ["left/camera_info", "right/camera_info"])
+    rig.play(*sim.inputs, "--wait-for", "recorder")
+    rig.spin_until(lambda: all(heard.values()), "both camera_info")
+    infos = [messages[0] for messages in heard.values()]
+    assert infos[0].header == infos[1].header
+
+    point_m = np.array([0.4, -0.3, 2.5])
+    cameras = [sim.truth.cameras[side] for side in ("left", "right")]
+    in_left = cameras[0].T_left_rectified @ [*point_m, 1]
+    pixels = [c.rectified.project(np.linalg.solve(c.T_left_rectified, in_left)) for c in cameras]
+    fields = [{key: list(getattr(info, key.lower())) for key in "DKRP"} for info in infos]
+    given = json.dumps({"infos": fields, "pixels": np.array(pixels).tolist()})
+    found = subprocess.check_output(["/usr/bin/python3", "-Ic", TRIANGULATE], input=given.encode())
+    np.testing.assert_allclose(json.loads(found), point_m, atol=1e-6)
 
 
 SUBSCRIBER = """

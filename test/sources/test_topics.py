@@ -87,6 +87,11 @@ RIGS = {
         "/camera/aligned_depth_to_color/image_raw": (IMAGE, None),
         "/visualization/image": (IMAGE, None),
     },
+    "a numbered pair": {
+        "/dvx/events": (EVENTS, "events_left"),
+        "/cam1/image_raw": (IMAGE, "image_vi_right"),
+        "/cam0/image_raw": (IMAGE, "image_vi_left"),
+    },
     "two cameras that nothing tells apart": {
         "/dvx/events": (EVENTS, "events_left"),
         "/front/image_raw": (IMAGE, None),

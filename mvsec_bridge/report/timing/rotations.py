@@ -6,7 +6,6 @@ from functools import cache
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from mvsec_bridge.geometry.gravity import choose_imu
 from mvsec_bridge.model.samples import Array
 from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.report.excerpt import Excerpt
@@ -83,10 +82,11 @@ def _gyro_turning(excerpt: Excerpt, stream: str) -> Turning | None:
         return None
     rates = np.concatenate([part.values[:, 3:] for part in parts])
     rates[~np.isfinite(rates)] = np.nan
-    if mount := choose_imu(excerpt.episode.calibration, [stream]):
-        rates = rates @ mount[1][:3, :3].T
+    T_left_imu = excerpt.episode.manifest.plan.rig.T_left_imu(stream)
+    if T_left_imu is not None:
+        rates = rates @ T_left_imu[:3, :3].T
     steps_rad = (rates[1:] + rates[:-1]) / 2 * np.diff(t_ns)[:, None] / 1e9
-    return Turning(excerpt, t_ns, steps_rad, mount is not None)
+    return Turning(excerpt, t_ns, steps_rad, T_left_imu is not None)
 
 
 def _pose_turning(excerpt: Excerpt, stream: str) -> Turning | None:

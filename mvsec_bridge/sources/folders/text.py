@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from mvsec_bridge.calibration.camchain import located
+from mvsec_bridge.calibration.plausible import check_plausible
 from mvsec_bridge.geometry.rectification import make_calibration
 from mvsec_bridge.model.calibration import Calibration, make_camera
 from mvsec_bridge.model.errors import CalibrationError
@@ -44,6 +45,7 @@ class TextSource(FolderSource):
         values = [values[at] for at in read_layout(label, lines[:start], [line], columns).places]
         with located(label):
             left = make_camera(*self._sensor_size(*values[2:4]), "radtan", values[:4], values[4:])
+            check_plausible(left, "fx fy cx cy")
         return make_calibration({"left": left}, origin=CALIB_FILE)
 
     def _sensor_size(self, cx: float, cy: float) -> tuple[int, int]:
