@@ -1,8 +1,10 @@
 """Decides what a doubtful stamp is, from the pieces of all streams that arrive after it.
 
-A doubt hears pieces until it is settled, and then marks those that are outliers or vouched for.
+A doubt hears pieces, from the doubtful one on, until it is settled. Then it marks those that are
+outliers or vouched for.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -54,10 +56,11 @@ class _Stretches:
 
     def is_ended_by(self, piece: Piece, home: Piece) -> bool:
         """Tell whether a piece steps back to the clock of ``home``, the last before these."""
+        away_ns = min(abs(piece.drift_ns(stray)) for stray in (self.first, self.last))
         return (
             abs(piece.first_ns - self.last.last_ns) > STEP_NS // 2
             and piece.first_ns >= home.last_ns - STEP_NS
-            and abs(piece.drift_ns(home)) < min(abs(piece.drift_ns(self.last)), RETURN_NS)
+            and abs(piece.drift_ns(home)) < min(away_ns, RETURN_NS)
         )
 
 
@@ -89,6 +92,8 @@ class Departure:
 
     def hear(self, piece: Piece) -> bool:
         """Return whether the doubt is settled."""
+        if piece is self._head:
+            return False
         self._age_ns = piece.age_ns
         if piece.key != self._head.key:
             self._hear_other(piece)
@@ -156,7 +161,7 @@ class Departure:
         if head.first_ns < self._home.last_ns or head.drift_ns(self._home) > LONGEST_GAP_NS:
             return False
         return not going_on or any(
-            -self._max_lag_ns <= last.last_ns - last.age_ns - home.last_ns + home.age_ns <= STEP_NS
+            -self._max_lag_ns <= last.origin_ns - home.origin_ns <= STEP_NS
             for home in going_on
         )
 
@@ -167,38 +172,49 @@ class Departure:
 
 
 class Beginning:
-    """A stream's first stamp is near no other: it is wrong, or on a clock of its own."""
+    """A stream's first stamps: on the others' clock, on a clock of its own, or wrong."""
 
-    def __init__(self, piece: Piece, homes: Mapping[Key, Piece]) -> None:
-        self._own = _Stretches(piece)
+    def __init__(self, piece: Piece, homes: Mapping[Key, Piece], max_lag_ns: int) -> None:
+        self._own, self._max_lag_ns = _Stretches(piece), max_lag_ns
         self._others = dict(homes)
         self._trusted = set(homes)
-        self._has_met = False
 
     def hear(self, piece: Piece) -> bool:
         """Return whether the doubt is settled."""
         own = self._own
         if piece.key == own.first.key:
-            own.add(piece)
-        elif piece.key in self._trusted or not self._trusted:
+            if piece is not own.first:
+                own.add(piece)
+        elif not self._trusted or (
+            piece.key in self._trusted and piece.follows(self._others[piece.key])
+        ):
             self._others[piece.key] = piece
-        self._has_met = any(map(own.last.is_near, self._others.values()))
-        waited_ns = piece.age_ns - own.first.start_age_ns
-        if not self._others:
-            return waited_ns >= _LASTING_NS or own.is_sparse()
-        return self._has_met or waited_ns > _START_UP_NS
+        return (
+            abs(self._lateness_ns(own.last)) <= STEP_NS // 2
+            or piece.age_ns - own.first.start_age_ns > _START_UP_NS
+            or (own.is_sparse() and not self._others)
+        )
 
     def settle(self) -> None:
-        *earlier, last = self._own.all
-        self._own.first.vouched = True
-        if not earlier:
-            return
-        first = earlier[0]
-        step_ns = last[0].first_ns - first[-1].last_ns
+        stretches = self._own.all
+        first, step_ns = stretches[0], self._own.last.first_ns - stretches[0][-1].last_ns
+        first[0].vouched = True
         # A driver's start-up is kept apart from the take, as a run of its own.
         counts_from_zero = 0 <= first[0].first_ns < first[-1].last_ns - _LASTING_NS // 2
         if counts_from_zero and first[-1].last_ns < _START_UP_NS and step_ns > LONGEST_GAP_NS:
             return
-        is_lone = len(first) == 1 and first[0].messages <= 1
-        if self._has_met or (is_lone and not 0 < step_ns <= LONGEST_GAP_NS):
-            _reject(earlier if self._has_met else [first])
+        # A stream may be late. It is ahead of the others only if they all are.
+        for ahead_ns in (STEP_NS // 2, self._max_lag_ns):
+            for number, stretch in enumerate(stretches):
+                if -ahead_ns <= self._lateness_ns(stretch[-1]) <= self._max_lag_ns:
+                    _reject(stretches[:number])
+                    stretch[0].vouched = True
+                    return
+        if len(stretches) > 1 and len(first) == 1 and first[0].messages <= 1:
+            first[0].outlier = not 0 < stretches[1][0].first_ns - first[0].last_ns <= LONGEST_GAP_NS
+
+    def _lateness_ns(self, piece: Piece) -> float:
+        """Compare with the least late stream of its clock. Unstamped streams share no clock."""
+        ahead_ns = [other.origin_ns - piece.origin_ns for other in self._others.values()]
+        near_ns = [ns for ns in ahead_ns if abs(ns) <= self._max_lag_ns + STEP_NS]
+        return max(near_ns) if piece.last_ns and near_ns else math.inf

@@ -40,6 +40,11 @@ class Piece:
     def start_age_ns(self) -> int:
         return self.age_ns - max(self.last_ns - self.first_ns, 0)
 
+    @property
+    def origin_ns(self) -> int:
+        """What its clock showed when the recording began. It is less for a stream that is late."""
+        return self.last_ns - self.age_ns
+
     def silence_ns(self, earlier: "Piece") -> int:
         return max(self.start_age_ns - earlier.age_ns, 0)
 
@@ -52,7 +57,7 @@ class Piece:
         step_ns = self.first_ns - earlier.last_ns
         return abs(step_ns) <= STEP_NS or (step_ns > 0 and self.drift_ns(earlier) <= STEP_NS // 2)
 
-    def is_near(self, other: "Piece", lag_ns: int = STEP_NS) -> bool:
+    def is_near(self, other: "Piece", lag_ns: int) -> bool:
         """Tell whether it is on the clock of another stream's piece, and at most so far behind."""
         ahead_ns = self.first_ns - other.last_ns
         return other.first_ns - self.last_ns <= lag_ns and ahead_ns <= STEP_NS

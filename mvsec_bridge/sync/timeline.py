@@ -104,41 +104,35 @@ class Timeline:
             self._oldest_run = self._newest_run
         track = self._tracks.get(piece.key)
         if track is None:
-            if piece.outlier or piece.vouched:
-                return self._newest_run
-            return self._run_nearby(piece, STEP_NS)
+            return self._newest_run if piece.outlier or piece.vouched else None
         own_run = track.run if track.run >= self._oldest_run else self._newest_run
         if piece.outlier or piece.vouched:
             return own_run
         home = track.home
         if abs(piece.drift_ns(home)) > STEP_NS or not piece.follows(home):
             # It may have crossed a jump or a gap that the others have been through.
-            run = self._run_nearby(piece, self._max_lag_ns)
+            run = self._run_nearby(piece)
             was_silent = piece.silence_ns(home) > STEP_NS and piece.first_ns > home.last_ns
             if run is not None and (run > track.run or was_silent):
                 return max(run, own_run)
         return own_run if piece.follows(home) else None
 
-    def _run_nearby(self, piece: Piece, lag_ns: int) -> int | None:
+    def _run_nearby(self, piece: Piece) -> int | None:
         """Return the newest open run in which another stream is now at about this stamp."""
         runs = (
             track.run
             for key, track in self._tracks.items()
             if key != piece.key
             and track.run >= self._oldest_run
-            and piece.is_near(track.home, lag_ns)
+            and piece.is_near(track.home, self._max_lag_ns)
         )
         return max(runs, default=None)
 
     def _is_settled(self, piece: Piece) -> bool:
         if self._doubt is None:
             homes = {key: track.home for key, track in self._tracks.items()}
-            self._heard = 1
-            self._doubt = (
-                Departure(piece, homes, self._max_lag_ns)
-                if piece.key in homes
-                else Beginning(piece, homes)
-            )
+            kind = Departure if piece.key in homes else Beginning
+            self._doubt, self._heard = kind(piece, homes, self._max_lag_ns), 0
         while self._heard < len(self._queue):
             later = self._queue[self._heard]
             self._heard += 1
