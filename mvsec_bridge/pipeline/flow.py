@@ -165,7 +165,7 @@ class Pipeline:
         cause = "late streams, or for stamps that stand still"
         remedy = "Lower max_lag, or leave out a stream with topics."
         if self._timeline.held_bytes > for_rows_bytes:
-            cause = f"the stamps of {self._timeline.doubted_stream} to return to their clock"
+            cause = f"the stamps of {self._timeline.doubted_stream} to prove right or wrong"
             remedy = "Leave out that stream or a large one with topics."
         problem = f"Over {limit_bytes / 2**30:.2g} GiB of samples are waiting for {cause}."
         if not self._live:

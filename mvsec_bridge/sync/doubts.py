@@ -161,8 +161,7 @@ class Departure:
         if head.first_ns < self._home.last_ns or head.drift_ns(self._home) > LONGEST_GAP_NS:
             return False
         return not going_on or any(
-            -self._max_lag_ns <= last.origin_ns - home.origin_ns <= STEP_NS
-            for home in going_on
+            -self._max_lag_ns <= last.origin_ns - home.origin_ns <= STEP_NS for home in going_on
         )
 
     @staticmethod
@@ -203,13 +202,11 @@ class Beginning:
         counts_from_zero = 0 <= first[0].first_ns < first[-1].last_ns - _LASTING_NS // 2
         if counts_from_zero and first[-1].last_ns < _START_UP_NS and step_ns > LONGEST_GAP_NS:
             return
-        # A stream may be late. It is ahead of the others only if they all are.
-        for ahead_ns in (STEP_NS // 2, self._max_lag_ns):
-            for number, stretch in enumerate(stretches):
-                if -ahead_ns <= self._lateness_ns(stretch[-1]) <= self._max_lag_ns:
-                    _reject(stretches[:number])
-                    stretch[0].vouched = True
-                    return
+        for number, stretch in enumerate(stretches):
+            if abs(self._lateness_ns(stretch[-1])) <= self._max_lag_ns:
+                _reject(stretches[:number])
+                stretch[0].vouched = True
+                return
         if len(stretches) > 1 and len(first) == 1 and first[0].messages <= 1:
             first[0].outlier = not 0 < stretches[1][0].first_ns - first[0].last_ns <= LONGEST_GAP_NS
 

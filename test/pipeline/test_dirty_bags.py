@@ -81,7 +81,9 @@ def serialised(stream, message):
         x = np.arange(EVENTS_PER_MESSAGE, dtype=np.uint16)
         events = Events(stamp_ns + 1000 * x.astype(np.int64), x, x, x > 0, 8, 8)
         return encode.events(events, stamp_ns, "camera", ros1=True)
-    return encode.image(np.full((8, 8), grey(message.true_ms), np.uint8), stamp_ns, "camera", ros1=True)
+    return encode.image(
+        np.full((8, 8), grey(message.true_ms), np.uint8), stamp_ns, "camera", ros1=True
+    )
 
 
 def write_dirty_bag(path, seed):
