@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import lz4.block
@@ -24,11 +24,16 @@ _STRUCT_CODES = {"int32": "i", "int64": "q", "float": "f"}
 # Definition levels of a list: it is empty, or here is an element that is not null.
 _EMPTY, _ELEMENT = 1, 3
 _SHORT_BYTES = 1024
-_COMPRESSORS: dict[int, Callable[..., bytes]] = {
-    pages.ZSTD: zstandard.compress,
-    # The low bytes of depth are noise, which this passes over quickly.
-    pages.LZ4_RAW: partial(lz4.block.compress, mode="fast", acceleration=8, store_size=False),
-}
+# A prime, so that a sample does not follow one column of a map.
+_SAMPLE_STEP = 61
+
+
+class _Packing(NamedTuple):
+    encoding: int
+    codec: int
+    write: Callable[[Array, Array], None]
+    """Fills a page's bytes from a map."""
+    compress: Callable[..., bytes]
 
 
 def _runs(*runs: tuple[int, int]) -> bytes:
@@ -92,38 +97,50 @@ def write_byte_planes(values: Array, target: Array) -> None:
     cv2.split(source, list(target.reshape(values.itemsize, 1, -1)))
 
 
-def _write_depth(depth_m: Array, target: Array) -> None:
+def _write_split(depth_m: Array, target: Array) -> None:
     write_byte_planes(np.ascontiguousarray(depth_m, "<f4"), target)
 
 
-def _write_labels(labels: Array, target: Array) -> None:
-    target.view("<i4")[:] = labels.ravel()
+def _write_whole(values: Array, target: Array) -> None:
+    target.view("<f4" if values.dtype.kind == "f" else "<i4")[:] = values.ravel()
 
 
-def _maps(
-    column: Column, codec: int, write: Callable[[Array, Array], None], cells: Sequence[Array]
-) -> Chunk:
+_WHOLE = _Packing(pages.PLAIN, pages.ZSTD, _write_whole, zstandard.compress)
+# The low bytes of computed depth are noise, which LZ4 passes over quickly.
+_SPLIT = _Packing(
+    pages.BYTE_STREAM_SPLIT,
+    pages.LZ4_RAW,
+    _write_split,
+    partial(lz4.block.compress, mode="fast", acceleration=8, store_size=False),
+)
+
+
+def _repeats(cells: Sequence[Array]) -> bool:
+    """A depth camera's steps and a lidar's holes repeat whole. Computed depth does not."""
+    sample = np.sort(max(cells, key=np.size).reshape(-1)[::_SAMPLE_STEP])
+    return 2 * np.count_nonzero(sample[1:] > sample[:-1]) < len(sample)
+
+
+def _maps(column: Column, cells: Sequence[Array]) -> Chunk:
     """Give each map a page of its own, so that none is copied to join them."""
     if not any(cell.size for cell in cells):
         return _plain(column, *_list_levels(*[0] * len(cells)))
+    packing = _WHOLE if column.path[0] == "seg" or _repeats(cells) else _SPLIT
     compressed = []
     for cell in cells:
         count, levels = _list_levels(cell.size)
         page = np.empty(len(levels) + 4 * cell.size, np.uint8)
         page.data[: len(levels)] = levels
         if cell.size:
-            write(cell, page[len(levels) :])
-        compressed.append(Page(count, len(page), _COMPRESSORS[codec](page)))
-    return pages.encode_chunk(column, codec, compressed)
+            packing.write(cell, page[len(levels) :])
+        compressed.append(Page(count, len(page), packing.compress(page)))
+    return pages.encode_chunk(column._replace(encoding=packing.encoding), packing.codec, compressed)
 
 
 def _encoder(field: pa.Field) -> Callable[[Sequence[Any]], Chunk]:
-    if field.name in DEPTH_COLUMNS.values():
-        column = Column.of(field, pages.BYTE_STREAM_SPLIT)
-        return partial(_maps, column, pages.LZ4_RAW, _write_depth)
     column = Column.of(field, pages.PLAIN)
-    if field.name == "seg":
-        return partial(_maps, column, pages.ZSTD, _write_labels)
+    if field.name in ("seg", *DEPTH_COLUMNS.values()):
+        return partial(_maps, column)
     if field.type.num_fields:
         return partial(_short_lists, column, dtype_of(field.type.value_type))
     if code := _STRUCT_CODES.get(str(field.type)):

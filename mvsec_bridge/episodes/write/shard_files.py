@@ -32,10 +32,10 @@ _STATISTICS = ("episode_id", "stamp_ns", "t_ns", "stream")
 
 
 def _parquet_options(schema: pa.Schema, hurried: bool) -> dict[str, object]:
+    """Times stay plain, as fastparquet reads wrong ones from Parquet's delta encoding."""
     return {
         "compression": {n: "lz4" if hurried and n == "data" else "zstd" for n in schema.names},
         "use_dictionary": [field.name for field in schema if field.type == pa.string()],
-        "column_encoding": {"t_ns": "DELTA_BINARY_PACKED"},
         "write_statistics": [name for name in _STATISTICS if name in schema.names],
         "write_batch_size": 2**16,
     }
