@@ -1,4 +1,4 @@
-"""Run benchmarks, and put each one's table between its markers in docs/performance.md."""
+"""Run benchmarks, and put each one's table between its markers in the manual."""
 
 import argparse
 import importlib
@@ -7,15 +7,16 @@ import shutil
 import tempfile
 from pathlib import Path
 
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+PAGES = sorted((Path(__file__).parents[1] / "docs").glob("*.md"))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("subjects", nargs="*", help="By default, all that the page holds.")
+    parser.add_argument("subjects", nargs="*", help="By default, all that the manual holds.")
     parser.add_argument("--work", type=Path, help="Keep the simulated inputs in this folder.")
     arguments = parser.parse_args()
-    for subject in arguments.subjects or re.findall(r"<!-- (\w+) -->", PAGE.read_text()):
+    pages = {name: p for p in PAGES for name in re.findall(r"<!-- (\w+) -->", p.read_text())}
+    for subject in arguments.subjects or pages:
         with tempfile.TemporaryDirectory() as temporary:
             work = arguments.work or Path(temporary)
             work.mkdir(parents=True, exist_ok=True)
@@ -23,8 +24,8 @@ def main() -> None:
             shutil.rmtree(work / "outputs", ignore_errors=True)
         print(table, flush=True)
         start, end = f"<!-- {subject} -->\n", f"<!-- /{subject} -->\n"
-        before, _, rest = PAGE.read_text().partition(start)
-        PAGE.write_text(before + start + table + end + rest.partition(end)[2])
+        before, _, rest = pages[subject].read_text().partition(start)
+        pages[subject].write_text(before + start + table + end + rest.partition(end)[2])
 
 
 main()

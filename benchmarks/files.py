@@ -81,7 +81,7 @@ def _event_rows(work: Path) -> Iterator[Row]:
         yield _row(f"`convert` {name}, {millions:g} M events", long, short, speed)
 
 
-def _tum_sequence(work: Path, frames: int) -> Path:
+def tum_sequence(work: Path, frames: int) -> Path:
     folder = work / f"freiburg1_{frames}"
     if not (folder / "groundtruth.txt").exists():
         for kind, delay_s in (("rgb", 0), ("depth", 0.012)):
@@ -99,7 +99,7 @@ def _tum_rows(work: Path) -> Iterator[Row]:
     if not _DESK.is_dir():
         print(f"TUM is left out, for lack of {_DESK}. Set MVSEC_BRIDGE_TEST_DATA.", file=sys.stderr)
         return
-    folders = [_tum_sequence(work, frames) for frames in (TUM_FRAMES, TUM_FRAMES // 10)]
+    folders = [tum_sequence(work, frames) for frames in (TUM_FRAMES, TUM_FRAMES // 10)]
     decoding = measure([sys.executable, "-c", _DECODE, _cached(folders[0])])
     long, short = (_timed(work, "convert", folder) for folder in folders)
     yield _row(f"A thread pool that only decodes {2 * TUM_FRAMES} PNGs", decoding, None, "")
