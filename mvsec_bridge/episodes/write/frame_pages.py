@@ -118,7 +118,7 @@ _SPLIT = _Packing(
 def _repeats(cells: Sequence[Array]) -> bool:
     """A depth camera's steps and a lidar's holes repeat whole. Computed depth does not."""
     sample = np.sort(max(cells, key=np.size).reshape(-1)[::_SAMPLE_STEP])
-    return 2 * np.count_nonzero(sample[1:] > sample[:-1]) < len(sample)
+    return 2 * int(np.count_nonzero(sample[1:] > sample[:-1])) < len(sample)
 
 
 def _maps(column: Column, cells: Sequence[Array]) -> Chunk:
