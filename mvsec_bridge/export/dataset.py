@@ -70,7 +70,10 @@ def _writer(to: str) -> Write:
 def _name_outliers(episode: StoredEpisode) -> None:
     records = episode.manifest.streams.items()
     if counts := [f"{record.outliers} of {name}" for name, record in records if record.outliers]:
-        log.warning("Episode %d: outliers are passed over: %s.", episode.id, ", ".join(counts))
+        log.warning(
+            "Episode %d has outliers: %s. All but events within its time are left out.",
+            *(episode.id, ", ".join(counts)),
+        )
 
 
 def _check_new(output: Path, is_file: bool) -> None:

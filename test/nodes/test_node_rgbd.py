@@ -13,6 +13,7 @@ topics:
   depth_left: /camera/aligned_depth/image_raw
   seg: /labels
   odometry: /base/odom
+depth_scale: 4000
 T_cam_body: [1, 0, 0, 0,  0, 1, 0, -0.5,  0, 0, 1, 0,  0, 0, 0, 1]
 """
 FRAMES, PERIOD_NS = 10, 40_000_000
@@ -43,7 +44,7 @@ def messages_of(number):
     return {
         ("/camera/color/camera_info", INFO): info,
         ("/camera/color/image_raw", IMAGE): image(t_ns + 3_000_000, "bgr8", np.uint8([0, 0, 200])),
-        ("/camera/aligned_depth/image_raw", IMAGE): image(t_ns, "16UC1", np.uint16(1000 + number)),
+        ("/camera/aligned_depth/image_raw", IMAGE): image(t_ns, "16UC1", np.uint16(4000 + number)),
         ("/labels", IMAGE): image(t_ns, "mono8", np.uint8(number)),
         ("/base/odom", ODOMETRY): odometry,
     }
@@ -67,7 +68,7 @@ def test_an_rgbd_rig_mapped_in_the_config_records_whole_rows(rig):
     np.testing.assert_array_equal(frames["stamp_ns"], START_NS + numbers * PERIOD_NS)
     np.testing.assert_array_equal(column(frames, "intrinsics"), [[50, 51, 32, 24]] * FRAMES)
     middle = HEIGHT // 2 * WIDTH + WIDTH // 2
-    np.testing.assert_allclose(column(frames, "depth")[:, middle], 1 + numbers / 1000, rtol=1e-6)
+    np.testing.assert_allclose(column(frames, "depth")[:, middle], 1 + numbers / 4000, rtol=1e-6)
     np.testing.assert_array_equal(column(frames, "seg")[:, middle], numbers)
     positions = column(frames, "pose")[:, [3, 7, 11]]
     np.testing.assert_allclose(positions, [[n * 0.04, 0.5, 0] for n in numbers], atol=1e-9)

@@ -30,10 +30,10 @@ class Replay:
         """Yield events sorted, and all else in order of arrival."""
         kind = STREAMS[stream].kind
         if kind == "events":
-            first_ns, last_ns = self._regular_span_ns(stream)
+            first_ns, stop_ns = self._episode.regular_span_ns(stream)
             side = STREAMS[stream].sensor
             yield from self._episode.iter_events(
-                side, max(start_ns, first_ns), min(end_ns, last_ns + 1)
+                side, max(start_ns, first_ns), min(end_ns, stop_ns)
             )
             return
         for shard, group, rows, t_ns in self._places(stream):
@@ -44,20 +44,14 @@ class Replay:
     def outlying_events(self, stream: str) -> Iterator[Events]:
         """Yield the events that ``samples`` leaves out, as their stamps are far from the rest."""
         if STREAMS[stream].kind == "events":
-            first_ns, last_ns = self._regular_span_ns(stream)
+            first_ns, stop_ns = self._episode.regular_span_ns(stream)
             yield from self._episode.iter_events(STREAMS[stream].sensor, None, first_ns)
-            yield from self._episode.iter_events(STREAMS[stream].sensor, last_ns + 1, None)
+            yield from self._episode.iter_events(STREAMS[stream].sensor, stop_ns, None)
 
     def stamps_ns(self, stream: str) -> Array:
         return np.concatenate(
             [np.empty(0, np.int64), *(place[3] for place in self._places(stream))]
         )
-
-    def _regular_span_ns(self, stream: str) -> tuple[int, int]:
-        record = self._episode.manifest.streams[stream]
-        if record.outliers and record.first_ns is not None and record.last_ns is not None:
-            return record.first_ns, record.last_ns
-        return -(2**63), 2**63 - 2
 
     def _places(self, stream: str) -> Iterator[tuple[ShardReader, int, Array, Array]]:
         for shard in self._episode.shards(TABLE_OF[stream].name):
