@@ -30,7 +30,7 @@ from mvsec_bridge.model.calibration import CAMERA_INFO_ORIGIN, Calibration
 from mvsec_bridge.model.description import Source, TopicInfo
 from mvsec_bridge.model.plan import Plan
 from mvsec_bridge.model.samples import Array, Events, Imu, Poses, Sample, Triggers
-from mvsec_bridge.model.streams import STREAMS
+from mvsec_bridge.model.streams import PAIRS, STREAMS
 from mvsec_bridge.sources.find import Recording
 from mvsec_bridge.sources.sampling import pictures_across
 from mvsec_bridge.wire.types import EVENT_PACKET, layout_of
@@ -89,7 +89,7 @@ class FirstRelease:
                     faults += reading.omissions(episodes)
                     if reading.content != first.source.get("content"):
                         found = self._decoding_faults(episodes, reading, topics)
-                        if not is_same and (found is None or not (found or doubled)):
+                        if not is_same and (found is None or not (found or reading.uneven)):
                             continue
                         faults += found or []
                 yield first, faults + _scale_faults(source, old)
@@ -156,14 +156,19 @@ class _Reading:
         content, self.sums = ContentDigest(), _Sums()
         self._causes: set[str] = set()
         self._has_triggers = False
+        self.uneven = set(doubled)
+        """The streams of which the first release got other samples than we do."""
         for batch in source.read(old.streams | triggers):
             content.add(batch)
             self._causes.update(loss.cause for loss in batch.losses)
+            self.uneven.update(s.stream for s in batch.losses if s.cause == "events_unplaced")
             for stream, sample, _ in batch.arrivals:
                 self._has_triggers |= isinstance(sample, Triggers)
-                if stream in old.streams and stream not in doubled:
+                if stream in old.streams:
                     self.sums.add(stream, [sample])
         self.content = content.hexdigest(old.streams)
+        for stream in self.uneven:
+            self.sums.values.pop(stream, None)
 
     def omissions(self, episodes: list[Manifest]) -> list[str]:
         causes = self._causes - {loss.cause for manifest in episodes for loss in manifest.losses}
@@ -208,8 +213,22 @@ def _calibration_faults(old: Calibration | None, new: Calibration | None) -> lis
         {role: lens_digest(camera) for role, camera in (c.cameras if c else {}).items()}
         for c in (old, new)
     )
+    if before == now and new and _loses_mono_rectification(old, new):
+        return ["it took cameras that were rectified one by one for a rectified pair"]
     is_reassigned = before.get("left") != now.get("left") and {*now.values()} <= {*before.values()}
     return ["it gave a camera another one's lens"] if now and is_reassigned else None
+
+
+def _loses_mono_rectification(old: Calibration, new: Calibration) -> bool:
+    for pair in (pair for pair in PAIRS if old.cameras.keys() >= {*pair}):
+        one, other = (old.cameras[role] for role in pair)
+        is_stereo = one.rectification_given and other.rectification_given
+        if not (is_stereo and (one.offset_m != other.offset_m).any()) and any(
+            old.cameras[role].rectification_given > new.cameras[role].rectification_given
+            for role in pair
+        ):
+            return True
+    return False
 
 
 def _scale_faults(source: Source, old: Plan) -> list[str]:
