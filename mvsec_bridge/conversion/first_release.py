@@ -215,8 +215,8 @@ def _calibration_faults(old: Calibration | None, new: Calibration | None) -> lis
     )
     if before == now and new and _loses_mono_rectification(old, new):
         return ["it took cameras that were rectified one by one for a rectified pair"]
-    is_reassigned = before.get("left") != now.get("left") and {*now.values()} <= {*before.values()}
-    return ["it gave a camera another one's lens"] if now and is_reassigned else None
+    is_reassigned = not now.items() <= before.items() and {*now.values()} <= {*before.values()}
+    return ["it gave a camera another one's lens"] if is_reassigned else None
 
 
 def _loses_mono_rectification(old: Calibration, new: Calibration) -> bool:

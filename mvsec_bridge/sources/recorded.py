@@ -9,14 +9,14 @@ import numpy as np
 
 from mvsec_bridge.episodes.format.latched import unlatch
 from mvsec_bridge.episodes.format.layout import manifest_path
-from mvsec_bridge.episodes.format.manifest import load_manifest
+from mvsec_bridge.episodes.format.manifest import INTENDED_DROPS, load_manifest
 from mvsec_bridge.episodes.format.tables import TABLE_OF
 from mvsec_bridge.episodes.read.reader import EpisodeReader
 from mvsec_bridge.episodes.read.replay import Replay
 from mvsec_bridge.episodes.store.verify import check_shard
 from mvsec_bridge.model.description import MOVED_ROWS_NOTE, Description, TopicInfo
 from mvsec_bridge.model.errors import InputError, SettingsError
-from mvsec_bridge.model.samples import Arrival, Batch, Timed, shifted
+from mvsec_bridge.model.samples import Arrival, Batch, Loss, Timed, shifted
 from mvsec_bridge.model.settings import Settings, Span
 from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.sources.interleave import Window, interleave
@@ -61,9 +61,11 @@ class RecordedSource:
         streams = {stream: stored.info for stream, stored in self._stored.items()}
         for stream in filter(self._is_wanted, manifest.latched):
             streams[stream] = TopicInfo(plan.rig.topics.get(stream, stream), "manifest", 1)
+        left_out = manifest.unread | dict(manifest.other_topics)
         self.description = Description(
             "dataset",
             streams,
+            [TopicInfo(topic, "", count) for topic, count in left_out.items()],
             calibration=plan.rig.calibration,
             scene=plan.scene,
             trajectory=plan.trajectory,
@@ -85,7 +87,8 @@ class RecordedSource:
     def read(self, streams: Collection[str], span: Span | None = None) -> Iterator[Batch]:
         timed = [stream for stream in self._stored if stream in streams]
         self._check_shards({TABLE_OF[stream].name for stream in timed})
-        yield Batch([item for item in unlatch(self._manifest.latched) if item.stream in streams])
+        latched = [item for item in unlatch(self._manifest.latched) if item.stream in streams]
+        yield Batch(latched, list(self._own_losses(streams)))
         span = span or self._settings.span
         yield from interleave(self._stored, streams, span)
         if span != Span():
@@ -96,6 +99,15 @@ class RecordedSource:
                 events = replace(events, message_starts=_NO_MESSAGES)
                 arrival = Arrival(stream, shifted(events, -self._stored[stream].offset_ns))
                 yield Batch([arrival], progress=1.0)
+
+    def _own_losses(self, streams: Collection[str]) -> Iterator[Loss]:
+        """What the episode lacks, its conversion lacks too."""
+        yield from (s for s in self._manifest.losses if self._is_wanted(s.stream))
+        for stream, record in self._manifest.streams.items():
+            for cause, count in record.dropped.items():
+                if stream in streams and cause not in INTENDED_DROPS:
+                    detail = f"{count:,} samples of {stream} were dropped in recording ({cause})."
+                    yield Loss(stream, cause, count, detail)
 
     def _is_wanted(self, stream: str) -> bool:
         topic = self._settings.topics.get(stream)

@@ -14,7 +14,7 @@ import mvsec_bridge
 from mvsec_bridge.episodes.store import catalogue
 from mvsec_bridge.episodes.store.verify import verify
 from mvsec_bridge.model.errors import DatasetError
-from mvsec_bridge.model.samples import Batch
+from mvsec_bridge.model.samples import Batch, Loss
 
 INPUTS = Path(__file__).parents[1] / "data" / "first-release" / "inputs"
 BAGS = [INPUTS / name for name in ("clean.bag", "lone_imu.bag", "twelve_bits.bag")]
@@ -82,9 +82,18 @@ def test_a_file_system_without_locks_is_named(tmp_path, monkeypatch):
     assert not (tmp_path / "out").exists()
 
 
-def test_packets_lost_before_the_bag_are_no_damage(tmp_path):
-    result = mvsec_bridge.convert(INPUTS / "packet_gap.bag", tmp_path, rectify=False)
-    assert result.episodes[0].streams["events_left"].lost["packet_gap"] == 2
+def test_losses_from_before_the_input_carry_over_and_are_no_damage(tmp_path):
+    (first,) = mvsec_bridge.convert(
+        INPUTS / "packet_gap.bag", tmp_path / "a", rectify=False
+    ).episodes
+    first.lose(Loss("events_left", "overflow", 3, "The queue was full."))
+    first.count("events_left", "interrupted", 7)
+    first.leave_unread("/gps", 4)
+    first.save(tmp_path / "a")
+    (second,) = mvsec_bridge.convert(tmp_path / "a", tmp_path / "b", rectify=False).episodes
+    lost = second.streams["events_left"].lost
+    assert (lost["packet_gap"], lost["overflow"], lost["interrupted"]) == (2, 3, 7)
+    assert second.unread == {"/gps": 4}
 
 
 def test_names_reach_the_terminal_without_control_characters(tmp_path):

@@ -17,7 +17,7 @@ CASES = {
     "gyro_first": ([2], "columns of imu.txt"),
     "lone_imu.bag": ([3], "did not read /xsens/data"),
     "packet_gap.bag": ([4], "packet_gap"),
-    "second_pair.bag": ([5], "did not read /left/rgb/image"),
+    "second_pair.bag": ([5], "another one's lens"),
     "twelve_bits.bag": ([6], "too dark"),
     "two_tf_types.bag": ([7], "/tf under one of its two types"),
     "wrong_stamps.bag": ([8, 9], "wrong stamps"),
