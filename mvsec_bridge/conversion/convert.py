@@ -9,10 +9,12 @@ from typing import Any
 from mvsec_bridge.conversion.cores import helpers_for
 from mvsec_bridge.conversion.result import Conversion, IncompleteError
 from mvsec_bridge.model.errors import SettingsError
+from mvsec_bridge.runtime.libraries import explaining_imports
 
 PathLike = str | os.PathLike[str]
 
 
+@explaining_imports()
 def convert(
     inputs: PathLike | Iterable[PathLike],
     output: PathLike,

@@ -27,8 +27,9 @@ def test_a_command_names_the_clash_in_one_line(clashing, tmp_path):
     assert 'found 1.26.4. Beside ROS 2, run: pip install "pyarrow<26"' in error_line(result)
 
 
-def test_python_names_the_clash(clashing):
-    command = [sys.executable, "-c", "from mvsec_bridge import open_dataset"]
+@pytest.mark.parametrize("call", ["open_dataset('a')", "convert('a', 'b')"])
+def test_python_names_the_clash(clashing, call):
+    command = [sys.executable, "-c", f"import mvsec_bridge; mvsec_bridge.{call}"]
     result = subprocess.run(command, env=clashing, capture_output=True, text=True, check=False)
     assert 'pip install "pyarrow<26"' in result.stderr.splitlines()[-1]
 
