@@ -63,7 +63,7 @@ def find_files(path: Path) -> tuple[list[Path], list[Loss]]:
 
 
 def _storage_files(folder: Path) -> dict[tuple[str, int], Path]:
-    """Key the files by stem and part. An unpacked file wins over its compressed twin."""
+    """Key the files by stem and part. An unpacked file wins over its compressed copy."""
     files: dict[tuple[str, int], Path] = {}
     for file in sorted(folder.iterdir()):
         if (match := _STORAGE_NAME.fullmatch(file.name)) and file.is_file():

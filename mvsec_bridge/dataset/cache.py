@@ -22,7 +22,7 @@ from mvsec_bridge.episodes.store.locks import Lock
 from mvsec_bridge.episodes.write.event_sorter import EventQueue
 from mvsec_bridge.model.errors import DatasetError
 from mvsec_bridge.model.samples import Array, Events
-from mvsec_bridge.model.streams import SIDES
+from mvsec_bridge.model.streams import SIDES, stream_of
 from mvsec_bridge.parquet.arrays import numbers, split_by, take, to_numpy
 
 log = logging.getLogger(__name__)
@@ -153,7 +153,9 @@ class CachedEpisode(StoredEpisode):
     def _mapped_events(self) -> dict[str, "_MappedEvents"]:
         streams = self.manifest.streams
         return {
-            side: _MappedEvents(self._files[side], streams.get(f"events_{side}", StreamRecord()))
+            side: _MappedEvents(
+                self._files[side], streams.get(stream_of("events", side), StreamRecord())
+            )
             for side in SIDES
         }
 

@@ -26,7 +26,7 @@ from mvsec_bridge.parquet.arrays import to_numpy
 log = logging.getLogger(__name__)
 
 # The small column that tells whether a row has each part.
-_WITNESSES = {
+_COLUMN_OF_PART = {
     "depth": "depth_stamp_ns",
     "pose": "pose",
     **{name.replace("jpeg", "image"): f"{name}_stamp_ns" for name in JPEG_COLUMNS.values()},
@@ -96,10 +96,12 @@ class Dataset(Lazy[Frame]):
 
     def having(self, *parts: str) -> "Dataset":
         """Keep the frames that have each of these, such as ``depth``, ``pose`` and ``image``."""
-        if unknown := [part for part in parts if part not in _WITNESSES]:
-            raise ValueError(f"Unknown part {unknown[0]!r}. Give any of {', '.join(_WITNESSES)}.")
+        if unknown := [part for part in parts if part not in _COLUMN_OF_PART]:
+            raise ValueError(
+                f"Unknown part {unknown[0]!r}. Give any of {', '.join(_COLUMN_OF_PART)}."
+            )
         complete = np.ones(self._starts[-1], bool)
-        names = sorted({_WITNESSES[part] for part in parts})
+        names = sorted({_COLUMN_OF_PART[part] for part in parts})
         for start, episode in zip(self._starts, self.episodes, strict=False):
             rows = episode.stored.frame_rows(0, len(episode), names)
             for name in names:

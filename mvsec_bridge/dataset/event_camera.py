@@ -13,6 +13,7 @@ from mvsec_bridge.dataset.stored import StoredEpisode
 from mvsec_bridge.geometry.view import View
 from mvsec_bridge.model.errors import CalibrationError, DatasetError
 from mvsec_bridge.model.samples import Array, Events
+from mvsec_bridge.model.streams import stream_of
 
 log = logging.getLogger(__name__)
 
@@ -74,7 +75,7 @@ class EventCamera:
     ) -> None:
         self._stored, self._side, self._view = stored, side, view
         self._kept = None
-        if not stored.manifest.rows(f"events_{side}"):
+        if not stored.manifest.rows(stream_of("events", side)):
             log.warning("Episode %d has no %s events, so its windows are empty.", stored.id, side)
         elif hot_pixels is not None and len(hot_pixels):
             x, y = hot_pixels.T

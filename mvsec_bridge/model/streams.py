@@ -86,3 +86,7 @@ _NAMES = {(s.kind, s.sensor, s.rectified): s.name for s in reversed(STREAMS.valu
 def stream_of(kind: Kind, sensor: str, rectified: bool = False) -> str:
     """Return the name of a sensor's first stream of some kind."""
     return _NAMES[kind, sensor, rectified]
+
+
+def streams_of(*kinds: Kind) -> list[str]:
+    return [stream.name for stream in STREAMS.values() if stream.kind in kinds]

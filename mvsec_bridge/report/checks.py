@@ -7,7 +7,7 @@ from statistics import median_high, median_low
 import numpy as np
 
 from mvsec_bridge.episodes.format.manifest import Manifest
-from mvsec_bridge.model.streams import STREAMS
+from mvsec_bridge.model.streams import STREAMS, streams_of
 from mvsec_bridge.report.excerpt import REACH_NS
 from mvsec_bridge.report.measurements import Measurements
 from mvsec_bridge.report.stereo import Stereo
@@ -54,7 +54,7 @@ def worst(levels: Iterable[str]) -> str:
 def run_checks(manifest: Manifest, found: Measurements) -> list[Check]:
     """Return the checks, worst first."""
     checks = [
-        *_or_good("data", _losses(manifest, found), "Nothing was lost or dropped."),
+        *_or_good("data", _losses(manifest, found), _no_loss(manifest)),
         *_or_good("streams", _streams(manifest, found), "No stream has a long gap."),
         *_timing(found),
         *_calibration(manifest, found),
@@ -70,6 +70,12 @@ def _level(value: float, limits: tuple[float, float]) -> str:
 
 def _or_good(subject: str, checks: Iterable[Check], text: str) -> list[Check]:
     return [check for check in checks if check.level != GOOD] or [Check(subject, GOOD, text)]
+
+
+def _no_loss(manifest: Manifest) -> str:
+    if manifest.unread or any(record.dropped for record in manifest.streams.values()):
+        return "Nothing was damaged, but part of the input was left out. info lists it."
+    return "Nothing was lost or dropped."
 
 
 def _losses(manifest: Manifest, found: Measurements) -> Iterator[Check]:
@@ -91,11 +97,11 @@ def _losses(manifest: Manifest, found: Measurements) -> Iterator[Check]:
 def _streams(manifest: Manifest, found: Measurements) -> Iterator[Check]:
     reach_s = REACH_NS / 1e9
     timed = [stream for stream in found.streams if np.isfinite(stream.start_s)]
-    heard = {stream.stream for stream in timed} | {"tf_static", *manifest.plan.unused_streams}
+    heard = {stream.stream for stream in timed} | {*manifest.plan.unused_streams}
     # A trigger input may rest at any time, and for any time.
-    triggers = {name for name, stream in STREAMS.items() if stream.kind == "triggers"}
+    triggers = set(streams_of("triggers"))
     timed, heard = [stream for stream in timed if stream.stream not in triggers], heard | triggers
-    if silent := [s for s in manifest.plan.rig.topics if s not in heard and "camera_info" not in s]:
+    if silent := [s for s in manifest.plan.rig.topics if s not in heard and not STREAMS[s].latched]:
         text = f"Nothing came from {', '.join(silent)}."
         yield Check("streams", WARNING, text, "Check the topic and its driver.")
     # Most streams set the norm, since the anchor itself may be the one that strays.
@@ -152,7 +158,7 @@ def _timing(found: Measurements) -> Iterator[Check]:
             yield Check("timing", UNCHECKED, text, remedy)
         elif status == UNCLEAR:
             # Events always fit their own camera's images, while the others may just be noisy.
-            level = WARNING if any(s.startswith("events") for s in streams) else UNCHECKED
+            level = WARNING if set(streams) & set(streams_of("events")) else UNCHECKED
             remedy = "Check the topics, the calibration, and that the images are sharp."
             yield Check("timing", level, f"No time offset clearly fits {names}.", remedy)
         else:
@@ -177,7 +183,7 @@ def _calibration(manifest: Manifest, found: Measurements) -> Iterator[Check]:
             yield Check("calibration", WARNING, fault, remedy)
     # Images that are paired across a time offset miss each other's rows, whatever the calibration.
     mistimed = any(
-        c.is_off and c.stream.startswith(("image", "depth")) for c in found.motion.clocks
+        c.is_off and c.stream in streams_of("image", "depth") for c in found.motion.clocks
     )
     remedy = "Correct the time offsets, and look again." if mistimed else _RECALIBRATE
     for stereo in found.stereo:
@@ -196,7 +202,7 @@ def _calibration(manifest: Manifest, found: Measurements) -> Iterator[Check]:
         if (level := _level(abs(seen.rate_ratio - 1), _SCALE_ERROR)) != GOOD:
             text = f"{seen.stream} sees {seen.rate_ratio:.2f} times the rotation of {seen.against}."
             yield Check("calibration", level, text, "Check the focal length and the gyro's scale.")
-        if clock.stream.startswith("depth") and seen.residual > _DEPTH_MISFIT[0]:
+        if clock.stream in streams_of("depth") and seen.residual > _DEPTH_MISFIT[0]:
             text = f"Moved by the poses, depth maps miss each other by {seen.residual:.1%}."
             yield Check("calibration", _level(seen.residual, _DEPTH_MISFIT), text, _RECALIBRATE)
 

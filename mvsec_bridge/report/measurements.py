@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mvsec_bridge.model.samples import Array
-from mvsec_bridge.model.streams import SIDES
+from mvsec_bridge.model.streams import SIDES, stream_of
 from mvsec_bridge.parquet.arrays import split_by, to_numpy
 from mvsec_bridge.report.event_health import Hot, scan_events
 from mvsec_bridge.report.excerpt import Excerpt
@@ -35,16 +35,18 @@ class Measurements:
 def measure(excerpt: Excerpt) -> Measurements:
     episode = excerpt.episode
     scans = {
-        side: scan_events(excerpt, side) for side in SIDES if f"events_{side}" in excerpt.streams
+        side: scan_events(excerpt, side)
+        for side in SIDES
+        if stream_of("events", side) in excerpt.streams
     }
     events = {side: sample for side, (_, sample) in scans.items()}
     turnings = read_turnings(excerpt)
-    stamps_ns = {f"events_{side}": sample.t_ns for side, sample in events.items()}
+    stamps_ns = {stream_of("events", side): sample.t_ns for side, sample in events.items()}
     stamps_ns |= {stream: turning.t_ns for stream, turning in turnings.items()}
     return Measurements(
         seconds=(excerpt.end_ns - excerpt.start_ns) / 1e9,
         frames=episode.num_frames,
-        events=sum(episode.manifest.rows(f"events_{side}") for side in SIDES),
+        events=sum(episode.manifest.rows(stream_of("events", side)) for side in SIDES),
         sampled=len(excerpt.rows) < episode.num_frames,
         streams=measure_streams(excerpt, stamps_ns | _raw_stamps_ns(excerpt)),
         motion=measure_motion(excerpt, turnings, events),

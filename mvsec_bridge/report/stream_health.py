@@ -8,7 +8,7 @@ import numpy as np
 from mvsec_bridge.episodes.format.manifest import INTENDED_DROPS, StreamRecord
 from mvsec_bridge.episodes.format.schema import MISSING_NS
 from mvsec_bridge.model.samples import Array
-from mvsec_bridge.model.streams import STREAMS
+from mvsec_bridge.model.streams import STREAMS, streams_of
 from mvsec_bridge.report.excerpt import Excerpt
 from mvsec_bridge.report.histogram import Histogram, histogram
 
@@ -70,7 +70,7 @@ def measure_streams(excerpt: Excerpt, stamps_ns: Mapping[str, Array]) -> list[St
 def _measure(
     excerpt: Excerpt, stream: str, record: StreamRecord, distances: Distances | None
 ) -> StreamHealth:
-    is_events = stream.startswith("events")
+    is_events = stream in streams_of("events")
     start_s, end_s = (
         np.nan if t_ns is None else float(excerpt.seconds(t_ns))
         for t_ns in (record.first_ns, record.last_ns)
@@ -127,8 +127,8 @@ def _distances(excerpt: Excerpt, stream: str, stamps_ns: Mapping[str, Array]) ->
     plan, frames_ns = excerpt.episode.manifest.plan, excerpt.stamps_ns["frames"]
     if stream in ("frames", plan.anchor_stream):
         return None
-    if stream.startswith("image_") or stream == plan.depth_streams.get("left"):
-        own_ns = excerpt.stamps_ns.get(stream.removeprefix("image_"), excerpt.stamps_ns["depth"])
+    if (is_image := stream in streams_of("image")) or stream == plan.depth_streams.get("left"):
+        own_ns = excerpt.stamps_ns[STREAMS[stream].sensor if is_image else "depth"]
         signed_ns = (own_ns - frames_ns)[own_ns != MISSING_NS]
     elif len(own_ns := np.sort(stamps_ns.get(stream, []))):
         frames_ns = frames_ns[(frames_ns >= own_ns[0]) & (frames_ns <= own_ns[-1])]

@@ -9,7 +9,7 @@ from pathlib import Path
 from mvsec_bridge.model.errors import SettingsError
 from mvsec_bridge.model.limits import MAX_SIMULATED_EVENT_RATE, MAX_SIMULATED_SECONDS
 from mvsec_bridge.model.settings import seconds_to_ns
-from mvsec_bridge.model.streams import CAMERAS, SIDES
+from mvsec_bridge.model.streams import CAMERAS, SIDES, STREAMS, Stream, stream_of
 from mvsec_bridge.simulator.scenes import SCENES
 from mvsec_bridge.sources.folders.layouts import TEXT_FILES, TUM_FILES
 from mvsec_bridge.text.config import load_settings
@@ -22,22 +22,28 @@ ENCODINGS = ("dvs_msgs", "libcaer_cmp", "evt3")
 Progress = Callable[[int], None]
 """Takes the time that the writing has reached."""
 
+BLENDED = {"left": "blended_left", "right": "blended_right"}
+SIMULATED_STREAMS = STREAMS | {
+    name: Stream(name, "image", side, side, (f"/davis/{side}/blended_image_rect",), rectified=True)
+    for side, name in BLENDED.items()
+}
+
 _KINDS = {
-    "events": [f"events_{side}" for side in SIDES],
-    "images": [f"image_{camera}" for camera in CAMERAS],
-    "camera_info": [f"camera_info_{camera}" for camera in CAMERAS],
+    "events": [stream_of("events", side) for side in SIDES],
+    "images": [stream_of("image", camera) for camera in CAMERAS],
+    "camera_info": [stream_of("camera_info", camera) for camera in CAMERAS],
     "imu": ["imu_left", "imu_right", "imu_visensor", "cust_imu"],
     "lidar": ["lidar"],
-    "depth": [f"{kind}_{side}" for kind in ("depth", "depth_rect") for side in SIDES],
-    "blended": [f"blended_{side}" for side in SIDES],
+    "depth": [stream_of("depth", side, grid) for grid in (False, True) for side in SIDES],
+    "blended": list(BLENDED.values()),
     "poses": ["pose", "odometry"],
 }
 ALL_STREAMS = [stream for streams in _KINDS.values() for stream in streams]
 GROUPS = {
     "all": ALL_STREAMS,
     **_KINDS,
-    "right": [name for name in ALL_STREAMS if name.endswith("right") and "vi_" not in name],
-    "visensor": [name for name in ALL_STREAMS if "_vi" in name or name == "cust_imu"],
+    "right": [name for name in ALL_STREAMS if SIMULATED_STREAMS[name].sensor == "right"],
+    "visensor": [name for name in ALL_STREAMS if SIMULATED_STREAMS[name].clock == "visensor"],
     "gt": [*_KINDS["depth"], *_KINDS["blended"], *_KINDS["poses"]],
 }
 _STREAMS_BY_FORMAT = {

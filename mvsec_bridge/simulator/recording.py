@@ -7,14 +7,9 @@ import numpy as np
 
 from mvsec_bridge.geometry.drawing import colour_depth, draw_events
 from mvsec_bridge.model.samples import Array, Events, Image, Timed, shifted, span_ns
-from mvsec_bridge.model.streams import STREAMS, Stream
+from mvsec_bridge.model.streams import STREAMS
+from mvsec_bridge.simulator.options import BLENDED, SIMULATED_STREAMS
 from mvsec_bridge.simulator.truth import Truth, phase_ns
-
-BLENDED = {"left": "blended_left", "right": "blended_right"}
-SIMULATED_STREAMS = STREAMS | {
-    name: Stream(name, "image", side, side, (f"/davis/{side}/blended_image_rect",), rectified=True)
-    for side, name in BLENDED.items()
-}
 
 _EVENT_STRETCH_NS = 30_000_000
 _READINGS_AT_ONCE = 250

@@ -9,7 +9,7 @@ import numpy as np
 import yaml
 
 from mvsec_bridge.model.samples import Array, CameraInfo
-from mvsec_bridge.model.streams import STREAMS
+from mvsec_bridge.model.streams import STREAMS, stream_of
 
 _INVERSION_STEPS = 12
 
@@ -196,7 +196,7 @@ def camchain_text() -> str:
             "projection_matrix": camera.P.tolist(),
             "rectification_matrix": camera.R.tolist(),
             "resolution": [camera.raw.width, camera.raw.height],
-            "rostopic": STREAMS[f"image_{name}"].topics[0],
+            "rostopic": STREAMS[stream_of("image", name)].topics[0],
         }
         if previous is not None:
             entry["T_cn_cnm1"] = (T_cam_left @ previous.T_left_raw).tolist()

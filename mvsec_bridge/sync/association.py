@@ -57,8 +57,8 @@ def _closest_first(
         )
         if before > gap < after and gap < limit and (left < count) != (right < count)
     ]
-    settled = set(chain.from_iterable(pairs))
-    pairs += _by_heap([index for index in line if index not in settled], times, count, limit)
+    paired = set(chain.from_iterable(pairs))
+    pairs += _by_heap([index for index in line if index not in paired], times, count, limit)
     return [(first[a], second[b - count]) for a, b in sorted(pairs)]
 
 

@@ -16,7 +16,7 @@ from mvsec_bridge.episodes.read.event_reader import EventReader
 from mvsec_bridge.episodes.read.outliers import are_regular
 from mvsec_bridge.episodes.read.shard_reader import ShardReader
 from mvsec_bridge.model.errors import DatasetError
-from mvsec_bridge.model.samples import Array, Cloud, Events, Image, Imu, Poses, Timed, Triggers
+from mvsec_bridge.model.samples import Array, Events, Imu, Poses, Timed, Triggers
 from mvsec_bridge.model.streams import SIDES, STREAMS, stream_of
 from mvsec_bridge.parquet.arrays import split_by, take, to_numpy
 
@@ -102,21 +102,6 @@ class EpisodeReader:
     def poses(self, source: str) -> Poses:
         """Return a stream of ``poses/`` as it was received, sorted."""
         return _sorted(to_poses(self._series(source, None, None)))
-
-    def iter_images(self, stream: str) -> Iterator[Image]:
-        """Yield the raw pictures of one stream, which only ``keep_raw`` stores."""
-        return (
-            image
-            for _, image in self.iter_snapshots("images", [stream])
-            if isinstance(image, Image)
-        )
-
-    def iter_clouds(self) -> Iterator[Cloud]:
-        return (
-            cloud
-            for _, cloud in self.iter_snapshots("lidar", ["lidar"])
-            if isinstance(cloud, Cloud)
-        )
 
     def iter_snapshots(self, table: str, streams: Sequence[str]) -> Iterator[tuple[str, Timed]]:
         decode = TABLES[table].decode

@@ -9,7 +9,7 @@ from mvsec_bridge.dataset.event_camera import sensor_size
 from mvsec_bridge.dataset.stored import StoredEpisode
 from mvsec_bridge.geometry.drawing import colour_depth, draw_events
 from mvsec_bridge.model.samples import Array
-from mvsec_bridge.model.streams import SIDES
+from mvsec_bridge.model.streams import SIDES, stream_of
 from mvsec_bridge.report.excerpt import Excerpt, spread
 from mvsec_bridge.report.scene import Depth
 from mvsec_bridge.sync.match import NEAR_NS
@@ -65,7 +65,7 @@ def _panels(
         backgrounds.append(("depth", "depth", colour_depth(depth_m, range_m)))
     if (rgb := excerpt.rgb(side, row)) is not None:
         backgrounds.append(("the image", side, _lifted(rgb)))
-    record = excerpt.episode.manifest.streams.get(f"events_{side}")
+    record = excerpt.episode.manifest.streams.get(stream_of("events", side))
     if len(backgrounds) < 2 and record and (size := sensor_size(excerpt.episode, side)):
         blank = np.full((*size[::-1], 3), _BLANK_GREY, np.uint8)
         backgrounds.append(("", side, blank))

@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle, StepPatch
 from matplotlib.transforms import Bbox, BboxTransform, Transform
 
+from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.report.event_health import Hot
 from mvsec_bridge.report.histogram import Histogram
 from mvsec_bridge.report.scene import Depth, Trajectory
@@ -78,9 +79,7 @@ def rotation(curves: list[Curve]) -> bytes:
     for axes, stretch in zip(row, stretches, strict=True):
         for index, curve in enumerate(curves):
             shown = (curve.t_s >= stretch[0]) & (curve.t_s <= stretch[-1])
-            look = (
-                "o" if curve.stream.startswith("image") else "-" if "imu" in curve.stream else "--"
-            )
+            look = {"image": "o", "imu": "-"}.get(STREAMS[curve.stream].kind, "--")
             style = {"color": f"C{index}", "markersize": 3, "linewidth": 1.2, "label": curve.stream}
             axes.plot(curve.t_s[shown], curve.speed_deg_s[shown], look, **style)
         axes.set_xlabel("time (s)")

@@ -9,7 +9,7 @@ import numpy as np
 from mvsec_bridge.episodes.format.manifest import Manifest
 from mvsec_bridge.model.samples import Array, Events
 from mvsec_bridge.model.settings import ns_to_seconds
-from mvsec_bridge.model.streams import CAMERAS, STREAMS
+from mvsec_bridge.model.streams import CAMERAS, STREAMS, stream_of
 from mvsec_bridge.report.excerpt import Excerpt
 from mvsec_bridge.report.timing.comparison import (
     ALONE,
@@ -80,16 +80,18 @@ def measure_motion(
     calibrated = [camera for camera in cameras if episode.views[camera].camera]
     with ThreadPoolExecutor(2) as pool:
         tracked = pool.map(lambda camera: image_rates(excerpt, camera), calibrated)
-        rates |= {f"image_{c}": found for c, found in zip(calibrated, tracked, strict=True)}
+        rates |= {
+            stream_of("image", c): found for c, found in zip(calibrated, tracked, strict=True)
+        }
 
     comparisons = _compare_rotations(rates, turnings)
     comparisons += [
-        Comparison(f"image_{camera}", "", UNCALIBRATED)
+        Comparison(stream_of("image", camera), "", UNCALIBRATED)
         for camera in cameras
         if camera not in calibrated
     ]
     for side, sample in events.items():
-        alone = Comparison(f"events_{side}", "", ALONE)
+        alone = Comparison(stream_of("events", side), "", ALONE)
         comparisons.append(compare_events(excerpt, side, sample) if side in cameras else alone)
     if stream := plan.depth_streams.get("left"):
         track, camera = episode.track(), episode.views["left"].camera

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from mvsec_bridge.model.samples import Array, Events
+from mvsec_bridge.model.streams import stream_of
 from mvsec_bridge.report.excerpt import Excerpt, spread
 from mvsec_bridge.report.timing.comparison import SHIFTS_S, Comparison, best_shift
 
@@ -34,7 +35,7 @@ def compare_events(excerpt: Excerpt, side: str, events: Events) -> Comparison:
         sums = np.concatenate([[0], weights.cumsum()])[edges - edges[0]]
         flanks = np.pad(sums, _FLANK_STEPS, mode="edge")
         scores.append(2 * sums - flanks[: len(sums)] - flanks[-len(sums) :])
-    return best_shift(f"events_{side}", f"image_{side}", np.array(scores))
+    return best_shift(stream_of("events", side), stream_of("image", side), np.array(scores))
 
 
 def _detail(grey: Array) -> Array:

@@ -11,9 +11,10 @@ from typing import cast
 
 from mvsec_bridge.bags.writer import BagWriter
 from mvsec_bridge.model.samples import Cloud, Events, Image, Imu, Poses, Timed
-from mvsec_bridge.simulator.options import ALL_STREAMS, Progress
+from mvsec_bridge.model.streams import STREAMS, stream_of
+from mvsec_bridge.simulator.options import ALL_STREAMS, SIMULATED_STREAMS, Progress
 from mvsec_bridge.simulator.output.event_messages import Messages, event_arrays, event_packets
-from mvsec_bridge.simulator.recording import SIMULATED_STREAMS, frame_id, samples
+from mvsec_bridge.simulator.recording import frame_id, samples
 from mvsec_bridge.simulator.truth import Truth
 from mvsec_bridge.wire import encode
 
@@ -66,8 +67,9 @@ def _records(truth: Truth, stream: str, bag: BagWriter) -> Iterator[Record]:
     elif about.kind == "events" and options.encoding != "dvs_msgs":
         type_name = "event_camera_msgs/msg/EventPacket"
     # MVSEC has one CameraInfo beside each image, and one beside each depth map.
-    info = f"camera_info_{about.sensor}"
-    with_info = info in options.included and stream.startswith(("image", "depth_rect"))
+    has_info = stream in STREAMS and (about.kind == "image" or about.rectified)
+    info = stream_of("camera_info", about.sensor) if has_info else ""
+    with_info = info in options.included
 
     jitter = random.Random(options.seed * len(ALL_STREAMS) + ALL_STREAMS.index(stream))
     delay_ns, jitter_ns = _DELAYS_NS[about.kind]

@@ -7,10 +7,10 @@ import h5py
 import numpy as np
 
 from mvsec_bridge.model.samples import Array, Cloud, Events, Image, Imu, Poses, Timed, span_ns
-from mvsec_bridge.model.streams import SIDES
+from mvsec_bridge.model.streams import SIDES, stream_of
 from mvsec_bridge.simulator.lidar import MOST_POINTS
-from mvsec_bridge.simulator.options import Progress
-from mvsec_bridge.simulator.recording import SIMULATED_STREAMS, interleaved
+from mvsec_bridge.simulator.options import SIMULATED_STREAMS, Progress
+from mvsec_bridge.simulator.recording import interleaved
 from mvsec_bridge.simulator.truth import Truth, samples_a_period
 from mvsec_bridge.sync.poses import to_matrices
 
@@ -22,9 +22,10 @@ def write_hdf5(truth: Truth, paths: dict[str, Path], progress: Progress) -> None
     with ExitStack() as stack:
         files = {part: stack.enter_context(h5py.File(path, "x")) for part, path in paths.items()}
         image_stamps = {
-            side: truth.stamps(f"image_{side}") + options.time_offsets_ns.get(f"image_{side}", 0)
+            side: truth.stamps(stream_of("image", side))
+            + options.time_offsets_ns.get(stream_of("image", side), 0)
             for side in SIDES
-            if {f"image_{side}", f"events_{side}"} <= set(options.sensors)
+            if {stream_of("image", side), stream_of("events", side)} <= set(options.sensors)
         }
         events_before = {side: np.zeros_like(stamps) for side, stamps in image_stamps.items()}
         for stream, sample in interleaved(truth):
