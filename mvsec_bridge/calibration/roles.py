@@ -85,7 +85,9 @@ def _by_topic(chain: Chain, topics: Sequence[str], seen: Seen) -> Roles:
     roles: Roles = {}
     for role, names in own.items():
         if named := [topics.index(name) for name in names if topics.count(name) == 1]:
-            _check_one_sensor(chain, role, named)
+            # Frames that were mapped to an event camera must not bring it their own lens.
+            beside = [n for n, topic in enumerate(topics) if _is_beside(topic, names[0])]
+            _check_one_sensor(chain, role, named if beside[1:] else beside + named)
             roles[role] = named[0]
     # A namespace tells only if it holds one open role and one free camera.
     meetings = [
@@ -93,12 +95,16 @@ def _by_topic(chain: Chain, topics: Sequence[str], seen: Seen) -> Roles:
         for role, names in own.items()
         for number, topic in enumerate(topics)
         if role not in roles and number not in roles.values()
-        if any(space and space in (topic, dirname(topic)) for space in map(dirname, names))
+        if any(_is_beside(topic, name) for name in names)
     ]
     for role, number in meetings:
         if sum(role == other or number == n for other, n in meetings) == 1:
             roles[role] = number
     return roles
+
+
+def _is_beside(rostopic: str, topic: str) -> bool:
+    return bool(dirname(topic)) and dirname(topic) in (rostopic, dirname(rostopic))
 
 
 def _check_one_sensor(chain: Chain, role: str, numbers: Sequence[int]) -> None:

@@ -1,6 +1,7 @@
 """The sensors of one recording: which streams they give, and their lenses and places."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,6 +31,26 @@ _SAME_IMU_M = 0.02
 _BUILT_IN_M = 0.03
 
 
+class Gap(NamedTuple):
+    """What keeps a rig's rows from being those of rectified pairs."""
+
+    fault: str
+    remedy: str
+    is_swapped: bool = False
+
+
+def _pair_gap(names: str, first: Camera, second: Camera) -> Gap | None:
+    if why := first.misalignment(second):
+        return Gap(
+            f"Rows of {names} do not align, as {why}. Each is only undistorted.",
+            "Give one stereo calibration of both, such as a camchain with T_cn_cnm1.",
+        )
+    if first.offset_m.any() and not second.offset_m.any():
+        fault = f"By the calibration, {names} are swapped."
+        return Gap(fault, "Check --topics. If the cables were swapped, swap rostopic too.", True)
+    return None
+
+
 def _length_m(T: Array | None) -> float:
     return np.inf if T is None else float(np.linalg.norm(T[:3, 3]))
 
@@ -56,20 +77,18 @@ class Rig:
             own += self.streams("image", sensor="vi_left")
         return next(iter(own), None)
 
-    def calibration_gaps(self) -> list[tuple[str, str]]:
-        """Return a fault and its remedy for each camera without a lens, and each unaligned pair."""
+    def calibration_gaps(self) -> list[Gap]:
+        """Name each recorded camera without a lens, and each pair that is no rectified pair."""
         recorded = [role for role in CAMERAS if self.streams(*PICTURE_KINDS, sensor=role)]
         gaps = [
-            (f"The calibration has no {role} camera, which stays unrectified.", "Add its lens.")
+            Gap(f"The calibration has no {role} camera, which stays unrectified.", "Add its lens.")
             for role in recorded
             if self.camera(role) is None
         ]
         for pair in PAIRS:
             first, second = map(self.camera, pair)
-            if first and second and {*pair} <= {*recorded} and (why := first.misalignment(second)):
-                fault = f"Rows of {' and '.join(pair)} do not align, as {why}."
-                remedy = "Give one stereo calibration of both, such as a camchain with T_cn_cnm1."
-                gaps.append((f"{fault} Each is only undistorted.", remedy))
+            if first and second and {*pair} <= {*recorded}:
+                gaps += filter(None, [_pair_gap(" and ".join(pair), first, second)])
         return gaps
 
     def imu_camera(self, stream: str) -> Camera | None:

@@ -179,8 +179,8 @@ def _calibration(manifest: Manifest, found: Measurements) -> Iterator[Check]:
         yield Check("calibration", WARNING, text, "Convert with --calibration.")
         return
     if manifest.plan.settings.rectify:
-        for fault, remedy in manifest.plan.rig.calibration_gaps():
-            yield Check("calibration", WARNING, fault, remedy)
+        for gap in manifest.plan.rig.calibration_gaps():
+            yield Check("calibration", BAD if gap.is_swapped else WARNING, gap.fault, gap.remedy)
     # Images that are paired across a time offset miss each other's rows, whatever the calibration.
     mistimed = any(
         c.is_off and c.stream in streams_of("image", "depth") for c in found.motion.clocks

@@ -79,6 +79,7 @@ def test_each_camera_goes_to_its_stream(tmp_path, topics, chain, expected):
     ("chain", "given", "words"),
     [
         (["/cam0/image_raw", "/cam1/image_raw"], {}, "Which of the calibration's cam0, cam1"),
+        (["/b/image_raw", "/a/e2vid"], {"topics": "image_left=/b/image_raw"}, "as two cameras"),
         (["/b/image_raw"], {}, "has no camera for /a/events"),
         (["/a/events", "/b/image_raw"], {"topics": "image_left=/b/image_raw"}, "as two cameras"),
     ],

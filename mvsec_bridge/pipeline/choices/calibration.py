@@ -58,7 +58,7 @@ def make_rig(
     if calibration is not None:
         survey.notes.append(f"Calibration: {calibration.origin}.")
         if survey.settings.rectify:
-            survey.notes += map(" ".join, rig.calibration_gaps())
+            survey.notes += (f"{gap.fault} {gap.remedy}" for gap in rig.calibration_gaps())
     elif survey.live:
         survey.notes.append(
             f"No calibration{_why_none(rig, camera_infos)}: recording unrectified, with NaN "
