@@ -33,7 +33,8 @@ rosbag2 = upstream("ros2bag", "rosbag2_py")
 DRIVER = """#!{python}
 import json, os, signal, sys, time
 sys.path.insert(0, {tests!r})
-import rclpy, ros_data, ros_rig
+import rclpy
+from support import ros_data, ros_rig
 from mvsec_bridge.nodes.live.graph import Offer
 
 rclpy.init()
