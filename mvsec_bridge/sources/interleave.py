@@ -24,6 +24,7 @@ from mvsec_bridge.model.samples import (
     span_ns,
 )
 from mvsec_bridge.model.settings import Span, ns_to_seconds
+from mvsec_bridge.sources.turns import with_turns
 
 _STEP_NS = 200_000_000
 _BATCH_BYTES = 4 * 2**20
@@ -96,7 +97,7 @@ def interleave(
     losses: list[Loss] = []
     try:
         timelines = [
-            _timeline(name, _pieces(stream.read(window, pool), window, losses))
+            _timeline(name, stream, window, pool, losses)
             for name, stream in stored.items()
             if name in streams
         ]
@@ -134,11 +135,9 @@ def _pieces(items: Iterator[Timed | Loss], window: Window, losses: list[Loss]) -
             yield from (series[a:b] for a, b in pairwise([0, *cuts.tolist(), len(series)]))
 
 
-def _timeline(stream: str, pieces: Iterator[Timed]) -> Iterator[tuple[int, Arrival, int]]:
-    """Give each piece its turn and its size. One wild stamp does not hold its stream back."""
-    piece = next(pieces, None)
-    while piece is not None:
-        following = next(pieces, None)
-        turn_ns = min(span_ns(piece)[0], span_ns(piece if following is None else following)[0])
-        yield turn_ns, Arrival(stream, piece), size_bytes(piece)
-        piece = following
+def _timeline(
+    name: str, stream: StoredStream, window: Window, pool: Executor, losses: list[Loss]
+) -> Iterator[tuple[int, Arrival, int]]:
+    pieces = _pieces(stream.read(window, pool), window, losses)
+    for turn_ns, piece in with_turns(pieces, stream.info, window.start_ns):
+        yield turn_ns, Arrival(name, piece), size_bytes(piece)

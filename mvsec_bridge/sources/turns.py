@@ -1,0 +1,56 @@
+"""When each piece of a stored stream would have arrived, so that wrong stamps hold none back."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from mvsec_bridge.model.description import TopicInfo
+from mvsec_bridge.model.limits import MAX_WAITING_BYTES
+from mvsec_bridge.model.samples import Events, Timed, size_bytes, span_ns
+from mvsec_bridge.sync.doubts import RETURN_NS
+from mvsec_bridge.sync.pieces import STEP_NS
+
+
+def with_turns(
+    pieces: Iterator[Timed], info: TopicInfo, start_ns: int | None
+) -> Iterator[tuple[int, Timed]]:
+    """A piece's turn is its stamp. Strays keep their own pace from the last stamp before them."""
+    ahead: deque[Timed] = deque()
+    home_ns = info.first_ns if start_ns is None else None
+    while piece := ahead.popleft() if ahead else next(pieces, None):
+        first_ns, last_ns = span_ns(piece)
+        if home_ns is not None and abs(first_ns - home_ns) > STEP_NS:
+            ahead.appendleft(piece)
+            if turns_ns := _stray_turns_ns(ahead, pieces, home_ns, info.last_ns):
+                yield from ((turn_ns, ahead.popleft()) for turn_ns in turns_ns)
+                home_ns = None
+                continue
+            ahead.popleft()
+        yield first_ns, piece
+        home_ns = last_ns
+
+
+def _stray_turns_ns(
+    ahead: deque[Timed], pieces: Iterator[Timed], home_ns: int, end_ns: int | None
+) -> list[int]:
+    """Read ahead, and return a turn for each piece before the stream's return, if it returns."""
+    turns_ns, held_bytes = [home_ns], 0
+    # Seconds of events are too large to read ahead after every gap.
+    most_pieces = 1 if isinstance(ahead[0], Events) else None
+    while turns_ns[-1] - home_ns <= RETURN_NS + STEP_NS and held_bytes <= MAX_WAITING_BYTES:
+        first_ns, last_ns = span_ns(ahead[len(turns_ns) - 1])
+        if len(turns_ns) == len(ahead):
+            if (piece := next(pieces, None)) is None:
+                is_beyond = end_ns is not None and span_ns(ahead[0])[0] > max(end_ns, home_ns)
+                return turns_ns if is_beyond else []
+            ahead.append(piece)
+        next_ns = span_ns(ahead[len(turns_ns)])[0]
+        step_ns = next_ns - last_ns
+        is_homeward = abs(step_ns) > STEP_NS // 2 and (step_ns > 0) == (last_ns < turns_ns[-1])
+        if is_homeward and turns_ns[-1] - STEP_NS <= next_ns <= home_ns + RETURN_NS + STEP_NS:
+            return turns_ns
+        if len(turns_ns) == most_pieces:
+            break
+        held_bytes += size_bytes(ahead[len(turns_ns)])
+        is_paced = -STEP_NS <= step_ns <= RETURN_NS
+        turns_ns.append(turns_ns[-1] + (next_ns if is_paced else last_ns) - first_ns)
+    return []
