@@ -103,7 +103,7 @@ class FirstRelease:
             replay = Replay(EpisodeReader(self._catalogue.dataset, manifest))
             for stream in reading.sums.values.keys() & manifest.streams.keys():
                 stored.add(stream, replay.samples(stream, -(2**63), 2**63 - 1))
-                stored.add(stream, replay.outlying_events(stream))
+                stored.add(stream, replay.outliers(stream))
         faults = []
         for stream, new in reading.sums.values.items():
             if (old := stored.values.get(stream)) is None or not _close(np.sort(old), np.sort(new)):

@@ -199,3 +199,5 @@ class Batch:
     arrivals: list[Arrival] = field(default_factory=list)
     losses: list[Loss] = field(default_factory=list)
     progress: float = 0.0
+    are_outliers: bool = False
+    """Whether the samples' stamps are already known to be wrong."""

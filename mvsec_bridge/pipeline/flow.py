@@ -84,7 +84,7 @@ class Pipeline:
             elif isinstance(sample, Snapshot) or len(sample):
                 if offset_ns := self.plan.offset_ns(stream):
                     sample = shifted(sample, offset_ns)
-                self._timeline.add(stream, sample, arrival_ns)
+                self._timeline.add(stream, sample, arrival_ns, batch.are_outliers)
         self._release()
         for loss in batch.losses:
             self._notices.once((loss.stream or loss.detail, loss.cause), loss.detail)

@@ -2,10 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
 
 from mvsec_bridge.episodes.format.latched import unlatch
 from mvsec_bridge.episodes.format.layout import manifest_path
@@ -23,7 +21,6 @@ from mvsec_bridge.sources.interleave import Window, interleave
 from mvsec_bridge.sync.association import pair_stamps
 
 _DERIVED = ("tf_pose", "lidar_odometry")
-_NO_MESSAGES = np.empty(0, np.int64)
 
 
 @dataclass
@@ -93,12 +90,10 @@ class RecordedSource:
         yield from interleave(self._stored, streams, span)
         if span != Span():
             return
-        # As part of no new message, they cannot confirm a clock jump, and stay outliers.
         for stream in timed:
-            for events in self._replay.outlying_events(stream):
-                events = replace(events, message_starts=_NO_MESSAGES)
-                arrival = Arrival(stream, shifted(events, -self._stored[stream].offset_ns))
-                yield Batch([arrival], progress=1.0)
+            for sample in self._replay.outliers(stream):
+                arrival = Arrival(stream, shifted(sample, -self._stored[stream].offset_ns))
+                yield Batch([arrival], progress=1.0, are_outliers=True)
 
     def _own_losses(self, streams: Collection[str]) -> Iterator[Loss]:
         """What the episode lacks, its conversion lacks too."""

@@ -74,9 +74,11 @@ class Cutter:
         self._reached: dict[Key, tuple[int, int]] = {}
         """Each stream's last stamp, and the age that it stands for."""
 
-    def cut(self, stream: str, sample: Timed, arrival_ns: int | None) -> Iterator[Piece]:
+    def cut(
+        self, stream: str, sample: Timed, arrival_ns: int | None, outlier: bool
+    ) -> Iterator[Piece]:
         key = stream, sample.child_frame_id if stream == "tf" and isinstance(sample, Poses) else ""
-        parts = _split(sample)
+        parts = [] if outlier else _split(sample)
         if not parts:
             yield Piece(key, sample, *span_ns(sample), 0, self._age_ns, None, outlier=True)
         for number, (part, messages) in enumerate(parts, 1):
@@ -96,12 +98,9 @@ class Cutter:
 
 
 def _split(sample: Timed) -> list[tuple[Timed, int]]:
-    """Return the parts with their numbers of messages, or none if all stamps are outliers."""
+    """Return the parts with their numbers of messages, or none if the stamps are noise."""
     if isinstance(sample, Snapshot):
         return [(sample, 1)]
-    starts = sample.message_starts if isinstance(sample, Events) else None
-    if starts is not None and not len(starts):  # So a dataset gives back its outliers.
-        return []
     t_ns, cuts = sample.t_ns, []
     if int(t_ns.max()) - int(t_ns.min()) > STEP_NS:
         steps_ns = np.diff(t_ns)
@@ -109,6 +108,7 @@ def _split(sample: Timed) -> list[tuple[Timed, int]]:
             return []
         cuts = (np.flatnonzero(np.abs(steps_ns) > STEP_NS) + 1).tolist()
     edges = [0, *cuts, len(t_ns)]
+    starts = sample.message_starts if isinstance(sample, Events) else None
     counts = np.diff(edges if starts is None else np.searchsorted(starts, edges)).tolist()
     parts = [sample[start:stop] for start, stop in pairwise(edges)] if cuts else [sample]
     return list(zip(parts, counts, strict=True))

@@ -56,9 +56,11 @@ class Timeline:
     def doubted_stream(self) -> str | None:
         return self._queue[0].key[0] if self._queue else None
 
-    def add(self, stream: str, sample: Timed, arrival_ns: int | None = None) -> None:
-        """Take a sample that is not empty."""
-        self._queue.extend(self._cutter.cut(stream, sample, arrival_ns))
+    def add(
+        self, stream: str, sample: Timed, arrival_ns: int | None = None, outlier: bool = False
+    ) -> None:
+        """Take a sample that is not empty. It may be known to be an ``outlier`` already."""
+        self._queue.extend(self._cutter.cut(stream, sample, arrival_ns, outlier))
         self.held_bytes += size_bytes(sample)
 
     def release(self, final: bool = False) -> Iterator[list[Placed]]:

@@ -1,4 +1,4 @@
-"""A bounded record of a stream's rate over time and of its longest gaps."""
+"""A bounded record of a stream's rate over time, its longest gaps and its outliers."""
 
 import operator
 from bisect import bisect_left
@@ -13,6 +13,7 @@ from mvsec_bridge.model.shapes import Count, Nanoseconds
 
 MAX_BINS = 256
 MAX_GAPS = 16
+_MAX_OUTLIER_RANGES = 10_000
 MIN_GAP_NS = 10_000_000
 _STRIDE = 256
 
@@ -23,6 +24,7 @@ class Activity:
 
     ``gaps`` holds the longest intervals between neighbouring samples, longest first, as
     ``[before_ns, after_ns]``. In a regular stream they are simply its period.
+    ``outlier_rows`` holds half-open ranges of the stream's stored rows, in order of arrival.
     """
 
     start_ns: Nanoseconds = 0
@@ -31,6 +33,15 @@ class Activity:
     gaps: list[Annotated[list[Nanoseconds], Meta(min_length=2, max_length=2)]] = field(
         default_factory=list
     )
+    outlier_rows: list[Annotated[list[Count], Meta(min_length=2, max_length=2)]] = field(
+        default_factory=list
+    )
+
+    def note_outliers(self, first_row: int, count: int) -> None:
+        if self.outlier_rows and self.outlier_rows[-1][1] == first_row:
+            self.outlier_rows[-1][1] += count
+        elif len(self.outlier_rows) < _MAX_OUTLIER_RANGES:
+            self.outlier_rows.append([first_row, first_row + count])
 
     def add(self, t_ns: Array, previous_ns: int | None) -> None:
         """Take stamps that are about in order, and the newest one before them."""
