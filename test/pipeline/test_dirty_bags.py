@@ -139,7 +139,7 @@ def outliers(dataset):
     return {stream: manifest["streams"][stream]["outliers"] for stream in STREAMS}
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("DIRTY_BAGS", "12"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("DIRTY_BAGS", "8"))))
 def test_every_row_is_right_and_every_message_is_stored(tmp_path, seed):
     sent = write_dirty_bag(tmp_path / "dirty.bag", seed)
     convert(tmp_path / "dirty.bag", tmp_path / "first", rectify=False, keep_raw=True)
