@@ -25,10 +25,6 @@ class Catalogue:
 
     def refresh(self) -> None:
         """Ids are given out in order, so new episodes are found without listing a folder."""
-        for episode_id in self._unlisted:
-            is_open = self.manifests[episode_id].state == "open"
-            if is_open and layout.manifest_path(self.dataset, episode_id).exists():
-                self.manifests[episode_id] = load_manifest(self.dataset, episode_id)
         while layout.manifest_path(self.dataset, self.next_id).exists():
             self._load(self.next_id)
             self.next_id += 1
@@ -51,6 +47,10 @@ class Catalogue:
 
     def write_card(self) -> None:
         """Bring the card up to date. Hold the dataset's lock."""
+        for episode_id in self._unlisted:
+            is_open = self.manifests[episode_id].state == "open"
+            if is_open and layout.manifest_path(self.dataset, episode_id).exists():
+                self.manifests[episode_id] = load_manifest(self.dataset, episode_id)
         self.refresh()
         rest = [self.manifests[episode_id] for episode_id in self._unlisted]
         done = next((i for i, manifest in enumerate(rest) if manifest.state == "open"), len(rest))

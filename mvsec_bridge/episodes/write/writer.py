@@ -44,6 +44,7 @@ class DatasetWriter:
         self._first_id = first_id or 0
         self._catalogue: Catalogue | None = None
         self._created = layout.missing_folders(self._dataset)
+        self._last_ended: EpisodeWriter | None = None
         self._manifests: list[Manifest] = []
         self._unfinished: dict[int, tuple[EpisodeWriter, Lock]] = {}
         with layout.writing_to(self._shown):
@@ -75,10 +76,9 @@ class DatasetWriter:
                 with layout.writing_to(self._shown):
                     self._manifests[-1].save(self._dataset)
             if self._catalogue and self._manifests:
-                # Someone may have deleted a bad take meanwhile.
+                # Finished episodes may have changed meanwhile, as when a bad take is deleted.
                 with layout.writing_to(self._shown), exclusive(self._dataset):
-                    if layout.episode_ids(self._dataset) != list(self._catalogue.manifests):
-                        Catalogue(self._dataset).write_card()
+                    Catalogue(self._dataset).write_card()
         finally:
             self.abandon()
         return self._manifests
@@ -118,10 +118,12 @@ class DatasetWriter:
     def end(self, episode: EpisodeWriter, gravity: Array | None) -> None:
         def finished() -> None:
             self._unfinished.pop(episode.manifest.episode_id)[1].release()
-            if self._catalogue:
+            # Where ends queue up, the last one's card serves for all.
+            if self._catalogue and episode is self._last_ended:
                 with exclusive(self._dataset):
                     self._catalogue.write_card()
 
+        self._last_ended = episode
         episode.finish(gravity, finished)
 
     def _take_counts(self, manifest: Manifest) -> None:
