@@ -20,7 +20,7 @@ _BLOCK_BYTES = 2**20
 
 def decompress(codec: str, data: bytes, size: int) -> bytes:
     """Unpack a chunk of exactly ``size`` bytes."""
-    unpacked = _decompress(codec, data, size)
+    unpacked = decompress_at_most(codec, data, size)
     if len(unpacked) != size:
         raise Damage(f"its {codec} data is not the {size} bytes that it declares")
     return unpacked
@@ -39,7 +39,8 @@ def decompress_message(data: bytes) -> bytes | None:
     return None
 
 
-def _decompress(codec: str, data: bytes, size: int) -> bytes:
+def decompress_at_most(codec: str, data: bytes, size: int) -> bytes:
+    """Unpack up to ``size`` bytes, and one more if there are more."""
     # Asking for one byte more makes each codec reach its checksum, and shows an overlong stream.
     try:
         if codec == "zstd":

@@ -6,7 +6,8 @@ import re
 import time
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
@@ -17,20 +18,30 @@ from mvsec_bridge.calibration.camchain import (
     located,
     read_camchain,
 )
+from mvsec_bridge.calibration.dv import read_dv_json, read_dv_xml
+from mvsec_bridge.calibration.lens_line import read_lens_line
 from mvsec_bridge.calibration.plausible import check_plausible, is_placeholder
 from mvsec_bridge.calibration.roles import calibration_of
 from mvsec_bridge.geometry.rectification import make_calibration
-from mvsec_bridge.model.calibration import CAMERA_INFO_ORIGIN, Calibration, Camera, make_camera
+from mvsec_bridge.model.calibration import (
+    CAMERA_INFO_ORIGIN,
+    Calibration,
+    Camera,
+    Chain,
+    make_camera,
+)
 from mvsec_bridge.model.errors import CalibrationError, InputError
 from mvsec_bridge.model.limits import MAX_CALIBRATION_ZIP_BYTES, MAX_YAML_BYTES
 from mvsec_bridge.model.samples import CameraInfo
 from mvsec_bridge.model.streams import CAMERAS
+from mvsec_bridge.text.xml_files import parse_xml
 from mvsec_bridge.text.yaml_files import parse_yaml, read_text
 
 # A Mac adds a hidden ._NAME for each file, and NAME_left_ros.yaml is one camera's camera_info.
 _CAMCHAIN = re.compile(r"(?!\.).*camchain.*(?<!_ros)\.ya?ml", re.IGNORECASE)
 _PACKED = re.compile(r"(?!\.).*_calib(\.zip)?", re.IGNORECASE)
 _FIRST_KEY = re.compile(r"^ *[A-Za-z_]\w* *:(\s|$)", re.MULTILINE)
+_YAML_KEYS = re.compile(r"(cam[0-9]+|camera_matrix)\W?\s*:", re.IGNORECASE)
 _COARSEST_TICK_NS = 2 * 10**9
 MVSEC_SCENES = ("indoor_flying", "outdoor_day", "outdoor_night", "motorcycle")
 
@@ -46,6 +57,10 @@ def load_calibration(paths: Sequence[Path] | Path) -> Calibration:
     cameras: dict[str, Camera] = {}
     for name, path in zip(CAMERAS, paths, strict=False):
         text, origin = _read(path)
+        if chain := _read_other_dialect(text, origin):
+            if len(paths) > 1:
+                raise CalibrationError(f"{origin} describes the whole rig. Give it alone.")
+            return calibration_of(chain)
         file = _parse(text, origin)
         with located(origin):
             if not camera_keys(file):
@@ -78,6 +93,26 @@ def find_calibration(inputs: Sequence[Path]) -> Path | None:
         if found:
             return _choose(found, [path.name.lower() for path in paths])
     return None
+
+
+def find_dv_calibration(recording: Path, cameras: Collection[str]) -> Calibration | None:
+    """Return DV's calibration of exactly these cameras, if one lies beside a recording."""
+    if find_calibration([recording]):
+        return None
+    found: dict[Calibration, Path] = {}
+    for path in sorted(recording.parent.iterdir()):
+        if path.suffix.lower() in (".xml", ".json") and not path.name.startswith("."):
+            with suppress(InputError, CalibrationError):
+                text = read_text(path)
+                chain = all(c in text for c in cameras) and _read_other_dialect(text, str(path))
+                if chain and {link.label for link in chain.cameras} == {*cameras}:
+                    found.setdefault(calibration_of(chain), path)
+    if len(found) > 1:
+        raise CalibrationError(
+            f"{' and '.join(map(str, found.values()))} calibrate the cameras of {recording.name} "
+            "differently. Choose one with --calibration."
+        )
+    return next(iter(found), None)
 
 
 def from_camera_infos(infos: Mapping[str, CameraInfo]) -> Calibration | None:
@@ -137,6 +172,25 @@ def _read_zip(path: Path) -> tuple[str, str]:
             )
         with io.TextIOWrapper(archive.open(names[0]), "utf-8-sig", "replace") as file:
             return file.read(MAX_YAML_BYTES + 1), f"{path}:{names[0]}"
+
+
+def _read_other_dialect(text: str, origin: str) -> Chain | None:
+    """Return None for a camchain or a camera_info."""
+    try:
+        if text.lstrip().startswith("<"):
+            root = parse_xml(text, origin)
+            with located(origin):
+                return read_dv_xml(root, origin)
+        if text.lstrip().startswith("{") and '"transformationtoc0"' in text.lower():
+            # JSON is YAML, but for the tabs that may indent it.
+            file = Section(parse_yaml(text.replace("\t", " "), origin))
+            with located(origin):
+                return read_dv_json(file, origin)
+        if origin.lower().endswith((".txt", ".csv")) and not _YAML_KEYS.search(text):
+            return read_lens_line(text, origin)
+    except InputError as error:
+        raise CalibrationError(str(error)) from error
+    return None
 
 
 def _parse(text: str, origin: str) -> Section:

@@ -20,7 +20,11 @@ _MODELS = {
         ("pinhole", "radtan", "radial_tangential", "plumb_bob", "rational_polynomial", "none"),
         "pinhole",
     ),
-    **dict.fromkeys(("equidistant", "equi", "fisheye", "kannala_brandt"), "equidistant"),
+    # The RealSense SDK's names. It projects with each of them as OpenCV does, or very nearly.
+    **{f"{kind}brown_conrady": "pinhole" for kind in ("", "modified_", "inverse_")},
+    **dict.fromkeys(
+        ("equidistant", "equi", "fisheye", "kannala_brandt", "kannala_brandt4"), "equidistant"
+    ),
 }
 # Rotations are often typed with three or four decimals.
 _ROTATION_TOLERANCE = 0.01
@@ -106,6 +110,8 @@ class Chain:
     cameras: tuple[ChainCamera, ...]
     T_first_lidar: Array | None
     origin: str
+    lacks_size: bool = False
+    """Whether its one camera still waits for the recording's resolution."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -228,7 +234,7 @@ def camera_matrix(values: ArrayLike, name: str) -> Array:
 
 
 def _lens_model(model: str, distortion: ArrayLike) -> tuple[str, Array]:
-    name = str(model).strip().lower().replace("-", "_")
+    name = str(model).strip().lower().replace("-", "_").replace(" ", "_")
     if name not in _MODELS:
         raise CalibrationError(
             f"The distortion model {model!r:.60} is not supported. "

@@ -12,17 +12,21 @@ from mvsec_bridge.episodes.format.layout import episode_ids
 from mvsec_bridge.model.description import Source
 from mvsec_bridge.model.errors import InputError
 from mvsec_bridge.model.settings import Settings
-from mvsec_bridge.sources.names import split_name, truth_beside
+from mvsec_bridge.sources.names import split_name, split_side, truth_beside
 
 # The test for each kind of input, and its source. Each is imported only if it comes to that.
 _KINDS = {
     "dataset": ("episodes.format.layout:is_dataset", "sources.recorded:RecordedSource"),
     "bag": ("bags:is_bag", "sources.bag:BagSource"),
     "hdf5": ("sources.hdf5.mvsec:is_hdf5", "sources.hdf5.mvsec:Hdf5Source"),
+    "aedat4": ("sources.makers.signatures:is_aedat4", "sources.makers.aedat4:Aedat4Source"),
+    "prophesee": ("sources.makers.signatures:is_raw", "sources.makers.prophesee:RawSource"),
     "tum": ("sources.folders.tum:is_tum", "sources.folders.tum:TumSource"),
     "text": ("sources.folders.text:is_text", "sources.folders.text:TextSource"),
 }
-_ADVICE = "Give a ROS bag, an MVSEC HDF5 file, a TUM or text folder, or a recorded dataset."
+_ADVICE = (
+    "Give a ROS bag, an HDF5, .aedat4 or .raw file, a TUM or text folder, or a recorded dataset."
+)
 _MAX_FOLDER_DEPTH = 4
 
 
@@ -142,8 +146,19 @@ def _pair(recordings: list[Recording]) -> list[list[Recording]]:
             if fits:
                 truths.remove(fits[0])
                 pairs[half] = pairs[fits[0]] = [half, fits[0]]
+    pairs |= _camera_pairs(recordings)
     groups = (pairs.get(recording, [recording]) for recording in recordings)
     return list({group[0]: group for group in groups}.values())
+
+
+def _camera_pairs(recordings: list[Recording]) -> dict[Recording, list[Recording]]:
+    """Join the ``.raw`` files of a folder whose names differ only in ``left`` and ``right``."""
+    rigs: dict[tuple[Path, str], dict[str, Recording]] = {}
+    for recording in (recording for recording in recordings if recording.kind == "prophesee"):
+        name, side = split_side(recording.paths[0])
+        rigs.setdefault((recording.paths[0].resolve().parent, name.lower()), {})[side] = recording
+    pairs = [[rig["left"], rig["right"]] for rig in rigs.values() if {"left", "right"} <= {*rig}]
+    return {recording: pair for pair in pairs for recording in pair}
 
 
 def _joined(parts: list[Recording]) -> Recording:
@@ -152,9 +167,9 @@ def _joined(parts: list[Recording]) -> Recording:
     paths = tuple(path for part in parts for path in part.paths)
     kinds = {part.kind for part in parts}
     problem = next((part.problem for part in parts if part.problem), "")
-    if not problem and kinds not in ({"bag"}, {"hdf5"}):
+    if not problem and kinds not in ({"bag"}, {"hdf5"}, {"prophesee"}):
         problem = (
-            f"Cannot merge {', '.join(map(str, paths))}: only bags merge with bags, and HDF5 with "
-            "HDF5. Leave out --merge."
+            f"Cannot merge {', '.join(map(str, paths))}: only bags merge with bags, HDF5 with "
+            "HDF5, and .raw with .raw. Leave out --merge."
         )
     return Recording(paths, "" if problem else parts[0].kind, problem=problem)

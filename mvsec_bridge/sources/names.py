@@ -5,9 +5,12 @@ from pathlib import Path
 
 from mvsec_bridge.calibration.files import MVSEC_SCENES
 
-_SUFFIX = re.compile(r"(\.(bag|active|mcap|db3|zstd|hdf5|h5|tgz|tar|gz|zip))+$", re.IGNORECASE)
+_SUFFIX = re.compile(
+    r"(\.(bag|active|mcap|db3|zstd|hdf5|h5|aedat4|raw|tgz|tar|gz|zip))+$", re.IGNORECASE
+)
 # Google Drive, which hosts MVSEC, numbers each large file of a folder that is downloaded whole.
 _PART = re.compile(r"_(data|gt)(-\d{3})?$", re.IGNORECASE)
+_SIDE = re.compile("(?<![a-z])(left|right)(?![a-z])", re.IGNORECASE)
 _MVSEC = re.compile("|".join(MVSEC_SCENES), re.IGNORECASE)
 _TUM = re.compile(r"rgbd_dataset_(freiburg\d_([a-z]+|\d+))", re.IGNORECASE)
 
@@ -18,6 +21,14 @@ def split_name(path: Path) -> tuple[str, str]:
     stem = _SUFFIX.sub("", path.name or path.resolve().name)
     part = _PART.search(stem)
     return (stem[: part.start()], part[1].lower()) if part else (stem, "")
+
+
+def split_side(path: Path) -> tuple[str, str]:
+    """Return a file's name without ``left`` or ``right``, and that word if it has just one."""
+    if len(found := list(_SIDE.finditer(path.stem))) != 1:
+        return path.stem, ""
+    rest = path.stem[: found[0].start()].rstrip("_-. ") + path.stem[found[0].end() :]
+    return rest.strip("_-. "), found[0][0].lower()
 
 
 def names_from_path(path: Path) -> tuple[str, str, str]:

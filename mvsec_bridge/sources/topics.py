@@ -216,6 +216,8 @@ def _sideless(name: str) -> str:
 
 
 def _words(name: str) -> list[str]:
+    # metavision_driver's stereo launch file numbers its cameras.
+    name = name.replace("/event_cam_0/", "/left/").replace("/event_cam_1/", "/right/")
     return [word.lower() for word in re.findall("[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)]
 
 

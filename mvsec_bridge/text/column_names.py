@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 TIME = "seconds"
 
-_STANDARD_GRAVITY = 9.80665
+STANDARD_GRAVITY = 9.80665
 _BRACKETS = re.compile(r"[\[({]([^\])}]*)[\])}]")
 # EuRoC names frames, as in w_RS_S_x, and `rostopic echo -p` the path in a message.
 _NOISE = re.compile(r"_rs(_[rs])?(?=_)|^(field|pose|imu)([._](pose|transform))*(?=[._])")
@@ -27,8 +27,8 @@ _TIME_UNITS = _each(
     }
 )
 _LENGTHS = _each({"m meter meters metre metres": 1, "cm": 0.01, "mm": 0.001})
-_ACCELERATIONS = _each({"ms2 mss mps2 msec2": 1, "g": _STANDARD_GRAVITY})
-_ACCELERATIONS["mg"] = _STANDARD_GRAVITY / 1000
+_ACCELERATIONS = _each({"ms2 mss mps2 msec2": 1, "g": STANDARD_GRAVITY})
+_ACCELERATIONS["mg"] = STANDARD_GRAVITY / 1000
 _RATES = _each({"rads rads1 radsec radps": 1, "degs degs1 degsec degps dps": math.pi / 180})
 _PIXELS = _each({"px pix pixel pixels": 1})
 

@@ -11,7 +11,7 @@ from mvsec_bridge.wire.fields import NS_PER_S, Data, Reader, stamp_codes
 TRIGGER_RECORD = np.dtype([("dt_ns", "<u4"), ("unused", "<u2"), ("id", "u1"), ("edge", "u1")])
 
 # DV's types name a signal and an edge at once. These are the id and the edge of each.
-_DV_SIGNALS = (
+DV_SIGNALS = (
     (5, True),  # The clock was reset.
     *((0, edge) for edge in (True, False)),  # The input.
     (1, True),  # A pulse on the input.
@@ -29,12 +29,12 @@ def decode_dv_triggers(messages: Sequence[Data], ros1: bool, reject: Reject) -> 
             (kind,) = reader.numbers("B")
             seconds, nanoseconds = reader.numbers(stamp_codes(ros1))
             reader.finish()
-            if kind >= len(_DV_SIGNALS):
+            if kind >= len(DV_SIGNALS):
                 raise MalformedError(f"the trigger type {kind} is unknown")
         except WireError as error:
             reject(error)
             continue
-        rows.append((seconds * NS_PER_S + nanoseconds, *_DV_SIGNALS[kind]))
+        rows.append((seconds * NS_PER_S + nanoseconds, *DV_SIGNALS[kind]))
     if not rows:
         return []
     t_ns, ids, edges = zip(*rows, strict=True)

@@ -8,7 +8,7 @@ import zipfile
 import numpy as np
 import pyarrow.parquet as pq
 
-from mvsec_bridge.model.samples import Cloud, Events, Image
+from mvsec_bridge.model.samples import Cloud, Events, Image, Triggers
 from mvsec_bridge.text.config import load_settings
 
 
@@ -105,6 +105,8 @@ def rows(samples):
     columns = [
         (s.t_ns, s.x, s.y, s.p)
         if isinstance(s, Events)
+        else (s.t_ns, s.id, s.edge)
+        if isinstance(s, Triggers)
         else (s.t_ns, *s.values.T, *(s.extras.T if getattr(s, "extras", None) is not None else ()))
         for s in samples
     ]

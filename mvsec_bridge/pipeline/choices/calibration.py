@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from mvsec_bridge.calibration.camchain import located
 from mvsec_bridge.calibration.files import find_calibration, from_camera_infos, load_calibration
+from mvsec_bridge.calibration.lens_line import with_size
 from mvsec_bridge.calibration.plausible import is_placeholder
 from mvsec_bridge.calibration.roles import Seen, assign_roles, calibration_of
 from mvsec_bridge.model.calibration import Calibration, Chain
@@ -75,6 +77,14 @@ def assigned(survey: Survey, chain: Chain) -> Calibration:
     topics: dict[str, list[str]] = {}
     for stream in pictures:
         topics.setdefault(STREAMS[stream].sensor, []).append(streams[stream].name)
+    if chain.lacks_size:
+        with located(chain.origin):
+            if not (size := _sizes(survey, pictures).get("left")):
+                raise CalibrationError(
+                    "It has no resolution, and the recording gives none. Add a second line of "
+                    "'width height'."
+                )
+            chain = with_size(chain, *size)
     unread = [topic.name for topic in survey.description.other_topics if topic.count != 0]
     roles = assign_roles(chain, Seen(topics, unread, partial(_sizes, survey, pictures)))
     if roles != dict(zip(CAMERAS, range(len(chain.cameras)), strict=False)) or chain.cameras[4:]:

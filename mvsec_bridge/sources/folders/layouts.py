@@ -31,7 +31,6 @@ TEXT_FILES = {
 
 CAMCHAIN_FILE = "camchain.yaml"
 CALIB_FILE = "calib.txt"
-CALIB_COLUMNS = "fx fy cx cy k1 k2 p1 p2 k3"
 LIST_COLUMNS = "seconds file"
 
 _IMU = "seconds ax ay az gx gy gz"

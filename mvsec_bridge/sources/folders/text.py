@@ -2,19 +2,16 @@
 
 from pathlib import Path
 
-from mvsec_bridge.calibration.camchain import located
-from mvsec_bridge.calibration.plausible import check_plausible
+from mvsec_bridge.calibration.lens_line import read_lens_line
 from mvsec_bridge.geometry.rectification import make_calibration
-from mvsec_bridge.model.calibration import Calibration, make_camera
+from mvsec_bridge.model.calibration import Calibration
 from mvsec_bridge.model.errors import CalibrationError
 from mvsec_bridge.model.samples import Events
 from mvsec_bridge.sources.folders.files import holds
-from mvsec_bridge.sources.folders.layouts import CALIB_COLUMNS, CALIB_FILE, TEXT_FILES
+from mvsec_bridge.sources.folders.layouts import CALIB_FILE, TEXT_FILES
 from mvsec_bridge.sources.folders.listed_files import ListedFiles
 from mvsec_bridge.sources.folders.series_file import SeriesFile
 from mvsec_bridge.sources.folders.source import FolderSource
-from mvsec_bridge.text.headings import read_layout
-from mvsec_bridge.text.tables import bad_line, first_row, split_fields
 
 _DAVIS240 = (240, 180)
 _MOST_OFF_CENTRE = 0.125
@@ -31,21 +28,7 @@ class TextSource(FolderSource):
     def _own_calibration(self) -> Calibration | None:
         if (found := self._small_file(CALIB_FILE)) is None:
             return None
-        text, label = found
-        lines = text.splitlines()
-        start = first_row(lines)
-        line = "".join(lines[start : start + 1])
-        try:
-            values = [float(field) for field in split_fields(line)]
-        except ValueError:
-            values = []
-        if len(values) not in (4, 8, 9):
-            raise CalibrationError(bad_line(label, start + 1, line, CALIB_COLUMNS))
-        columns = " ".join(CALIB_COLUMNS.split()[: len(values)])
-        values = [values[at] for at in read_layout(label, lines[:start], [line], columns).places]
-        with located(label):
-            left = make_camera(*self._sensor_size(*values[2:4]), "radtan", values[:4], values[4:])
-            check_plausible(left, "fx fy cx cy")
+        left = read_lens_line(*found, self._sensor_size).cameras[0].camera
         return make_calibration({"left": left}, origin=CALIB_FILE)
 
     def _sensor_size(self, cx: float, cy: float) -> tuple[int, int]:

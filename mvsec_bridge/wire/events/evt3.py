@@ -67,6 +67,11 @@ class Evt3Decoder:
         self._high: int | None = None
         self._wraps = 0
 
+    @property
+    def time_ns(self) -> int:
+        """The time that the words so far end on."""
+        return self._words.time_ns
+
     def decode(self, words: Array, message_offsets: Array) -> Decoded:
         unplaced = 0
         if self.first_ns is None or not self._has_row:

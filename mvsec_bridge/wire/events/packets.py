@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter
-from typing import cast
 
 import numpy as np
 
@@ -155,7 +154,7 @@ class PacketDecoder:
                 decoded = [_decode_records(alike, self._bases_ns(alike))]
             for events in decoded:
                 events.width, events.height = size
-                self._events.append(_on_sensor(events, reject) if encoding in DIALECTS else events)
+                self._events.append(on_sensor(events, reject) if encoding in DIALECTS else events)
 
     def _bases_ns(self, packets: Sequence[Packet]) -> Array:
         bases_ns = np.array([packet.time_base_ns for packet in packets], np.int64)
@@ -237,7 +236,7 @@ def _check(packet: Packet) -> None:
             )
 
 
-def _on_sensor(events: Events, reject: Reject) -> Events:
+def on_sensor(events: Events, reject: Reject) -> Events:
     """Drop what a wrong word put outside the sensor, as the drivers' own decoders do."""
     width, height = events.width, events.height
     if not (len(events) and width and height) or (
@@ -247,8 +246,9 @@ def _on_sensor(events: Events, reject: Reject) -> Events:
     rows = ((events.x < np.uint32(width)) & (events.y < np.uint32(height))).nonzero()[0]
     reject(OffSensorError(len(events) - len(rows), width, height))
     kept = events[rows]
-    starts = np.unique(rows.searchsorted(cast(Array, events.message_starts)))
-    kept.message_starts = starts[starts < len(kept)]
+    if events.message_starts is not None:
+        starts = np.unique(rows.searchsorted(events.message_starts))
+        kept.message_starts = starts[starts < len(kept)]
     return kept
 
 

@@ -89,6 +89,10 @@ class WordDecoder:
         self._base = self._base_polarity = 0
         self._triggers: list[Triggers] = []
 
+    @property
+    def time_ns(self) -> int:
+        return self._high_ns + self._low * NS_PER_LOW
+
     def take_triggers(self) -> list[Triggers]:
         """Return the triggers that stood among the events since the last call."""
         parts, self._triggers = self._triggers, []

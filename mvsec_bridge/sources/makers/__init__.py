@@ -1,0 +1,1 @@
+"""The files that camera makers' own software records."""
