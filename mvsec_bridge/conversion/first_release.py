@@ -192,7 +192,9 @@ def _planning_faults(old: Plan, new: Plan) -> list[str] | None:
     for stream, name in new.rig.topics.items():
         if name not in old.rig.topics.values():
             kind = STREAMS[stream].kind
-            if kind != "triggers" and (old.kind != "bag" or name in STREAMS[stream].topics):
+            if kind not in ("triggers", "flow") and (
+                old.kind != "bag" or name in STREAMS[stream].topics
+            ):
                 return None
             if stream in new.streams:
                 faults.append(f"it did not read {name}")

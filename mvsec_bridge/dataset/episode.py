@@ -13,6 +13,7 @@ from mvsec_bridge.dataset.event_camera import (
     exact_ns,
 )
 from mvsec_bridge.dataset.frame import Frame
+from mvsec_bridge.dataset.published_flow import PublishedFlow
 from mvsec_bridge.dataset.sequences import Lazy
 from mvsec_bridge.dataset.stored import StoredEpisode
 from mvsec_bridge.geometry.view import View
@@ -51,6 +52,10 @@ class Episode(Lazy[Frame]):
     @cached_property
     def source_indices(self) -> Array:
         return to_numpy(self.stored.frame_rows(0, len(self), ["source_idx"])["source_idx"])
+
+    @cached_property
+    def published_flow(self) -> PublishedFlow:
+        return PublishedFlow(self.stored)
 
     @property
     def views(self) -> dict[str, View]:

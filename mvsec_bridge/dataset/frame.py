@@ -230,6 +230,14 @@ class Frame(Mapping[str, Any]):
             depth_m = moved_depth(view, depth_m, pose_at(measured_ns), T_world_from)
         return flow(view, depth_m, T_world_from, T_world_to)
 
+    def published_flow(self, t_ns: int) -> Array | None:
+        """Return H×W×2 float32: the makers' flow from ``stamp_ns`` to ``t_ns``, if they tell it.
+
+        It lies on ``episode.published_flow.grid``. MVSEC's is scaled or chained as EV-FlowNet does,
+        and is 0 where unknown. DSEC's is the map of just that interval, and is NaN where invalid.
+        """
+        return self.episode.published_flow.between(self.stamp_ns, t_ns)
+
     @property
     def _identity(self) -> tuple[int, int]:
         return id(self.episode), self.frame_idx

@@ -117,6 +117,16 @@ class Image:
 
 
 @dataclass(slots=True, eq=False)
+class Flow(Image):
+    """Published optical flow from ``stamp_ns``, over a duration that is 0 where it is unknown.
+
+    ``pixels`` are MVSEC's H×W×2 floats, x then y, or the H×W×3 uint16 of DSEC's PNG.
+    """
+
+    duration_ns: int = 0
+
+
+@dataclass(slots=True, eq=False)
 class Cloud:
     """One sweep. ``points`` is a flat structured array with the message's fields and padding."""
 

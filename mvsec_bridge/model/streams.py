@@ -7,7 +7,17 @@ from dataclasses import dataclass
 from typing import Literal
 
 Kind = Literal[
-    "events", "image", "depth", "seg", "imu", "pose", "lidar", "triggers", "camera_info", "tf"
+    "events",
+    "image",
+    "depth",
+    "seg",
+    "imu",
+    "pose",
+    "lidar",
+    "triggers",
+    "camera_info",
+    "tf",
+    "flow",
 ]
 
 SIDES = ("left", "right")
@@ -66,6 +76,9 @@ STREAMS: dict[str, Stream] = {
         Stream("imu_visensor", "imu", "visensor", "visensor", ("/visensor/imu",)),
         Stream("cust_imu", "imu", "visensor", "visensor", ("/visensor/cust_imu",)),
         Stream("seg", "seg", "left", "left"),
+        Stream("flow", "flow", "left", "left"),
+        Stream("flow_forward", "flow", "left", "left", rectified=True),
+        Stream("flow_backward", "flow", "left", "left", rectified=True),
         Stream("pose", "pose", "left", "pose", ("/davis/left/pose",)),
         Stream("odometry", "pose", "left", "odometry", ("/davis/left/odometry",)),
         Stream("lidar", "lidar", "lidar", "lidar", ("/velodyne_point_cloud", "/velodyne_points")),

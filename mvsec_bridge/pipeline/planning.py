@@ -90,7 +90,7 @@ class _Planner(Survey):
         keep_raw = self.live if settings.keep_raw is None else settings.keep_raw
         streams = set(self.present)
         if not keep_raw:
-            kinds = ("events", "image", "seg", "imu", "pose", "triggers")
+            kinds = ("events", "image", "seg", "imu", "pose", "triggers", "flow")
             used = {stream for stream in streams if STREAMS[stream].kind in kinds}
             used |= set(depth_streams.values())
             if projects_sweeps or anchor == "lidar" or pose_stream == "lidar_odometry":

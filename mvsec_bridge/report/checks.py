@@ -98,9 +98,9 @@ def _streams(manifest: Manifest, found: Measurements) -> Iterator[Check]:
     reach_s = REACH_NS / 1e9
     timed = [stream for stream in found.streams if np.isfinite(stream.start_s)]
     heard = {stream.stream for stream in timed} | {*manifest.plan.unused_streams}
-    # A trigger input may rest at any time, and for any time.
-    triggers = set(streams_of("triggers"))
-    timed, heard = [stream for stream in timed if stream.stream not in triggers], heard | triggers
+    # A trigger input may rest at any time, and for any time. Flow is published in stretches.
+    fitful = set(streams_of("triggers", "flow"))
+    timed, heard = [stream for stream in timed if stream.stream not in fitful], heard | fitful
     if silent := [s for s in manifest.plan.rig.topics if s not in heard and not STREAMS[s].latched]:
         text = f"Nothing came from {', '.join(silent)}."
         yield Check("streams", WARNING, text, "Check the topic and its driver.")

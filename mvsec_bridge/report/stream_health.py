@@ -79,7 +79,7 @@ def _measure(
     intervals = [Gap(float(excerpt.seconds(a)), (b - a) / 1e9) for a, b in activity.gaps]
     period_s = _usual_period_s(end_s - start_s, sum(activity.counts), intervals)
     periods = _EVENT_PERIODS_A_GAP if is_events else _PERIODS_A_GAP
-    if stream in STREAMS and STREAMS[stream].kind == "triggers":
+    if stream in streams_of("triggers", "flow"):
         intervals = []
     dropped = {cause: n for cause, n in record.dropped.items() if cause not in INTENDED_DROPS}
     return StreamHealth(

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Protocol, TypeVar
 
@@ -16,6 +17,7 @@ from mvsec_bridge.model.errors import SettingsError
 from mvsec_bridge.model.samples import (
     Arrival,
     Batch,
+    Flow,
     Loss,
     Series,
     Snapshot,
@@ -24,12 +26,14 @@ from mvsec_bridge.model.samples import (
     span_ns,
 )
 from mvsec_bridge.model.settings import Span, ns_to_seconds
+from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.sources.turns import with_turns
 
 _STEP_NS = 200_000_000
 _BATCH_BYTES = 4 * 2**20
 THREADS = min(os.cpu_count() or 1, 8)
 _MOST_CUTS = 4096
+_LONGEST_FLOW_NS = 1_000_000_000
 
 Result = TypeVar("Result")
 
@@ -79,7 +83,9 @@ def interleave(
     stored: Mapping[str, StoredStream], streams: Collection[str], span: Span
 ) -> Iterator[Batch]:
     """Merge the named streams by time. Start and end count from the first stamp of any stream."""
-    infos = [stream.info for stream in stored.values()]
+    # Flow may begin before the recording that it is about.
+    timed = [name for name in stored if STREAMS[name].kind != "flow"] or stored
+    infos = [stored[name].info for name in timed]
     origin_ns = min((info.first_ns for info in infos if info.first_ns is not None), default=0)
     last_ns = max((info.last_ns for info in infos if info.last_ns is not None), default=0)
     start_ns = origin_ns + span.start_ns
@@ -135,9 +141,20 @@ def _pieces(items: Iterator[Timed | Loss], window: Window, losses: list[Loss]) -
             yield from (series[a:b] for a, b in pairwise([0, *cuts.tolist(), len(series)]))
 
 
+def _flow_within(stream: StoredStream, window: Window, pool: Executor) -> Iterator[Timed | Loss]:
+    """The first frames need the map that is under way when the window starts."""
+    if (start_ns := window.start_ns) is None:
+        yield from stream.read(window, pool)
+        return
+    for item in stream.read(Window(start_ns - _LONGEST_FLOW_NS, window.end_ns), pool):
+        if not isinstance(item, Flow) or item.stamp_ns + max(item.duration_ns, 1) > start_ns:
+            yield item
+
+
 def _timeline(
     name: str, stream: StoredStream, window: Window, pool: Executor, losses: list[Loss]
 ) -> Iterator[tuple[int, Arrival, int]]:
-    pieces = _pieces(stream.read(window, pool), window, losses)
+    read = partial(_flow_within, stream) if STREAMS[name].kind == "flow" else stream.read
+    pieces = _pieces(read(window, pool), window, losses)
     for turn_ns, piece in with_turns(pieces, stream.info, window.start_ns):
         yield turn_ns, Arrival(name, piece), size_bytes(piece)

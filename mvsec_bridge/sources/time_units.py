@@ -20,6 +20,20 @@ _SLOWEST_STEP_S = {"events": 0.05, "imu": 0.5}
 _SLOWEST_OTHER_STEP_S = 4.0
 
 
+def microseconds_in_ns(seconds: Array) -> tuple[Array, Array | None]:
+    """Also return which times are sound, unless all are.
+
+    A float64 holds a Unix time to 0.24 µs, so rounding recovers the sensor's own microsecond.
+    """
+    with np.errstate(invalid="ignore", over="ignore"):
+        micros = np.multiply(seconds, 1e6, dtype=np.float64)
+        t_ns = np.rint(micros, out=micros).astype(np.int64)
+    t_ns *= 1000
+    if max(micros.max(), -micros.min()) < MAX_SECONDS * 1e6:
+        return t_ns, None
+    return t_ns, abs(micros) < MAX_SECONDS * 1e6
+
+
 def not_seconds(kind: Kind, first_times: Array, span: float) -> str | None:
     """Say why a stream's times cannot be seconds, from the first of them and the span of all."""
     times = first_times[np.isfinite(first_times)]

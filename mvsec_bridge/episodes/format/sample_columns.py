@@ -8,7 +8,17 @@ import numpy as np
 import pyarrow as pa
 
 from mvsec_bridge.episodes.format import schema
-from mvsec_bridge.model.samples import Array, Cloud, Events, Image, Imu, Poses, Snapshot, Triggers
+from mvsec_bridge.model.samples import (
+    Array,
+    Cloud,
+    Events,
+    Flow,
+    Image,
+    Imu,
+    Poses,
+    Snapshot,
+    Triggers,
+)
 from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.parquet.arrays import column, numbers, repeated_text, to_numpy
 
@@ -72,6 +82,23 @@ def to_image(rows: pa.Table) -> Image:
     pixels = np.frombuffer(rows["data"][0].as_buffer(), dtype).reshape(shape)
     stamp_ns, frame_id, index = _cells(rows, "stamp_ns", "frame_id", "source_idx")
     return Image(stamp_ns, pixels, frame_id, index)
+
+
+def flow_grid(stream: str) -> str:
+    return "rectified" if STREAMS[stream].rectified else "raw"
+
+
+def flow_columns(streams: Sequence[str], samples: Sequence[Flow]) -> Columns:
+    return image_columns(streams, samples) | {
+        "end_ns": numbers([flow.stamp_ns + flow.duration_ns for flow in samples], pa.int64()),
+        "grid": column(list(map(flow_grid, streams)), pa.string()),
+    }
+
+
+def to_flow(rows: pa.Table) -> Flow:
+    """View a table's one row."""
+    image, (end_ns,) = to_image(rows), _cells(rows, "end_ns")
+    return Flow(image.stamp_ns, image.pixels, image.frame_id, image.index, end_ns - image.stamp_ns)
 
 
 def cloud_columns(streams: Sequence[str], samples: Sequence[Cloud]) -> Columns:

@@ -85,6 +85,8 @@ IMAGES = pa.schema(
     | {"dtype": pa.string(), "data": pa.binary()}
 )
 
+FLOW = IMAGES.insert(3, pa.field("end_ns", pa.int64())).insert(4, pa.field("grid", pa.string()))
+
 LIDAR = pa.schema(_SNAPSHOT | {"dtype": pa.string(), "data": pa.binary()})
 
 TRIGGERS = pa.schema(

@@ -85,6 +85,9 @@ TABLES = {
             columns.trigger_columns,
             columns.to_triggers,
         ),
+        TableSpec(
+            "flow", schema.FLOW, "snapshots", ("flow",), columns.flow_columns, columns.to_flow
+        ),
     )
 }
 

@@ -16,7 +16,7 @@ _NAMES = {
     name: stream.topics[0]
     for name, stream in STREAMS.items()
     if stream.topics and stream.kind not in ("camera_info", "tf") and name != "cust_imu"
-} | {"lidar": "/velodyne/scans"}
+} | {"lidar": "/velodyne/scans", "flow": "/davis/left/flow_dist"}
 
 
 def is_hdf5(path: Path) -> bool:

@@ -12,12 +12,12 @@ import numpy as np
 
 from mvsec_bridge.model.description import TopicInfo
 from mvsec_bridge.model.errors import InputError
-from mvsec_bridge.model.limits import MAX_IMAGE_PIXELS, MAX_MESSAGE_BYTES, MAX_SECONDS
-from mvsec_bridge.model.samples import Array, Cloud, Image, Loss, Series, Timed
+from mvsec_bridge.model.limits import MAX_IMAGE_PIXELS, MAX_MESSAGE_BYTES
+from mvsec_bridge.model.samples import Array, Cloud, Flow, Image, Loss, Series, Timed
 from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.sources.interleave import Window, run_ahead
 from mvsec_bridge.sources.series import make_series
-from mvsec_bridge.sources.time_units import not_seconds
+from mvsec_bridge.sources.time_units import microseconds_in_ns, not_seconds
 from mvsec_bridge.sync.poses import from_matrices
 from mvsec_bridge.wire.images import as_kind
 
@@ -34,6 +34,7 @@ _FORMS: dict[str, tuple[list[tuple[int, ...]], str, str]] = {
     "lidar": ([(0, 4)], "f", "N×points×4 floats"),
     "image": ([(0, 0), (0, 0, 3)], "u", "N×H×W uint8 or uint16"),
     "seg": ([(0, 0)], "u", "N×H×W uint8 or uint16"),
+    "flow": ([(2, 0, 0)], "f", "N×2×H×W floats"),
     "depth": ([(0, 0)], "f", "N×H×W floats in metres, or uint16 with --depth-scale"),
 }
 # h5py turns the library's many errors into these.
@@ -64,20 +65,6 @@ def list_datasets(paths: Sequence[Path]) -> dict[str, h5py.Dataset]:
 
 def type_of(dataset: h5py.Dataset) -> str:
     return " ".join([str(dataset.dtype), "×".join(map(str, dataset.shape[1:]))]).strip()
-
-
-def _microseconds_in_ns(seconds: Array) -> tuple[Array, Array | None]:
-    """Also return which times are sound, unless all are.
-
-    A float64 holds a Unix time to 0.24 µs, so rounding recovers the sensor's own microsecond.
-    """
-    with np.errstate(invalid="ignore", over="ignore"):
-        micros = np.multiply(seconds, 1e6, dtype=np.float64)
-        t_ns = np.rint(micros, out=micros).astype(np.int64)
-    t_ns *= 1000
-    if max(micros.max(), -micros.min()) < MAX_SECONDS * 1e6:
-        return t_ns, None
-    return t_ns, abs(micros) < MAX_SECONDS * 1e6
 
 
 class Table:
@@ -138,7 +125,10 @@ class Table:
             raise InputError(
                 f"{self._label} has no times. Give {rows.name}_ts as {self._count} float seconds."
             )
-        if math.prod(rows.shape[1:3]) > MAX_IMAGE_PIXELS:
+        if (
+            math.prod(rows.shape[2:] if self._kind == "flow" else rows.shape[1:3])
+            > MAX_IMAGE_PIXELS
+        ):
             raise InputError(
                 f"{self._label} has rows of {type_of(rows)}, over the limit of "
                 f"{MAX_IMAGE_PIXELS} pixels. Use a lower resolution."
@@ -185,7 +175,7 @@ class Table:
             seconds = self._seconds(row, row + 1)
         except _DAMAGE:
             return None
-        t_ns, sound = _microseconds_in_ns(seconds)
+        t_ns, sound = microseconds_in_ns(seconds)
         return int(t_ns[0]) if sound is None else None
 
     def _sorts_at(self, row: int) -> int:
@@ -200,7 +190,7 @@ class Table:
         except _DAMAGE as error:
             detail = f"{self._label}, rows {start} to {stop - 1}: {error}. Download the file again."
             return [Loss(self._stream, "malformed", stop - start, detail)]
-        t_ns, sound = _microseconds_in_ns(seconds)
+        t_ns, sound = microseconds_in_ns(seconds)
         items: list[Timed | Loss]
         if self._kind in ("events", "imu", "pose"):
             series, valid = self._series(t_ns, rows)
@@ -232,4 +222,8 @@ class Table:
             points = row[: measured[-1] + 1 if len(measured) else 0].astype(np.float32)
             return Cloud(stamp_ns, points.view(_POINT).ravel(), index=index)
         native = row.astype(row.dtype.newbyteorder("="), copy=False)
+        if self._kind == "flow":
+            end_ns = self._time_at(index + 1) if index + 1 < self._count else None
+            duration_ns = 0 if end_ns is None else max(end_ns - stamp_ns, 0)
+            return Flow(stamp_ns, np.dstack(list(native)), index=index, duration_ns=duration_ns)
         return Image(stamp_ns, as_kind(native, self._kind, "", self._depth_scale), index=index)
