@@ -3,8 +3,10 @@
 ROS is imported late, so that a signal during the slow imports already ends the process cleanly.
 """
 
+import atexit
 import os
 import signal
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -13,24 +15,28 @@ from mvsec_bridge.model.errors import SettingsError
 from mvsec_bridge.nodes.arguments import NAMESPACE
 from mvsec_bridge.nodes.environment import profile_environment, require_ros
 
+# One Ctrl-C can arrive twice: from the terminal, and passed on by launch.
+_ECHO_S = 0.1
+
 
 class Stop:
-    """Becomes true at the first signal. Further ones change nothing, so the flush is not cut."""
+    """Becomes true at the first signal, and ``is_urgent`` at a later one. Neither raises."""
 
     def __init__(self) -> None:
-        self._asked = False
+        self.is_urgent = False
+        self._asked_at: float | None = None
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
                 signal.signal(number, self._ask)
+                # A Python handler would give way to the default one while the interpreter exits.
+                atexit.register(signal.signal, number, signal.SIG_IGN)
 
     def __bool__(self) -> bool:
-        return self._asked
+        return self._asked_at is not None
 
     def _ask(self, number: int, _: object) -> None:
-        self._asked = True
-        # A Python handler would give way to the default one while the interpreter exits.
-        for repeated in {number, signal.SIGINT, signal.SIGTERM}:
-            signal.signal(repeated, signal.SIG_IGN)
+        self._asked_at = self._asked_at or time.monotonic()
+        self.is_urgent = time.monotonic() > self._asked_at + _ECHO_S
 
 
 @contextmanager

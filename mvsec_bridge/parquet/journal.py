@@ -26,24 +26,32 @@ class Journal:
         return self._file.tell()
 
     def append(self, batch: pa.RecordBatch) -> None:
-        message = batch.serialize()
-        self._file.write(HEADER.pack(len(message), xxhash.xxh3_64_intdigest(message)))
-        self._file.write(message)
+        write_record(self._file, batch.serialize())
 
     def close(self) -> None:
         self._file.close()
 
 
+def write_record(file: pa.OSFile, record: bytes | pa.Buffer) -> None:
+    file.write(HEADER.pack(len(record), xxhash.xxh3_64_intdigest(record)))
+    file.write(record)
+
+
+def read_record(file: pa.OSFile, path: Path) -> pa.Buffer | None:
+    """Return the next record, or None if it is cut short or damaged. The file may be growing."""
+    if len(header := file.read(HEADER.size)) < HEADER.size:
+        return None
+    size, checksum = HEADER.unpack(header)
+    if size > path.stat().st_size - file.tell():
+        return None
+    record = file.read_buffer(size)
+    return record if xxhash.xxh3_64_intdigest(record) == checksum else None
+
+
 def read_journal(path: Path, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     """Yield the whole batches before the first that is cut short or damaged."""
     with pa.OSFile(bytes(path)) as file:
-        while len(header := file.read(HEADER.size)) == HEADER.size:
-            size, checksum = HEADER.unpack(header)
-            if size > file.size() - file.tell():
-                return
-            message = file.read_buffer(size)
-            if xxhash.xxh3_64_intdigest(message) != checksum:
-                return
+        while (message := read_record(file, path)) is not None:
             try:
                 batch = pa.ipc.read_record_batch(message, schema)
                 batch.validate(full=True)

@@ -99,7 +99,8 @@ class ClockRun:
         self._sinks = [open_sink(self._renderer, self._poses.gravity) for open_sink in open_sinks]
         self._unsent: list[tuple[str, CameraInfo | Poses]] = []
         self._next_index: dict[str, int] = {}
-        self._first_index: dict[str, int] = {}
+        self.first_indexes: dict[str, int] = {}
+        """After a jump, the source's index of each stream's first sample."""
         self._sizes = PictureSizes(plan, pictures_across)
         self._image_bits = ImageBits(plan, pictures_across)
 
@@ -169,7 +170,7 @@ class ClockRun:
         index = sample.index if sample.index >= 0 else self._next_index.get(stream, 0)
         self._next_index[stream] = index + 1
         if self.counts_from_zero:
-            index -= self._first_index.setdefault(stream, index)
+            index -= self.first_indexes.setdefault(stream, index)
         return sample if index == sample.index else replace(sample, index=index)
 
     def _is_usable(self, stream: str, sample: Timed) -> bool:

@@ -2,12 +2,12 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mvsec_bridge.episodes.format.latched import latch
-from mvsec_bridge.episodes.format.manifest import PAUSED, Ledger
+from mvsec_bridge.episodes.format.manifest import PAUSED, Ledger, Manifest
 from mvsec_bridge.episodes.write.episode_writer import EpisodeWriter
 from mvsec_bridge.episodes.write.writer import DatasetWriter
 from mvsec_bridge.model.messages import RawMessage
@@ -36,6 +36,20 @@ _MARGIN_NS = 2_000_000_000
 _JPEG_RATIO = 4
 
 
+@dataclass
+class RunMark:
+    """Where a sink stands. ``open`` holds the manifests of its open episodes, as text."""
+
+    episode_ids: list[int]
+    open: dict[int, str]
+    starts_ns: dict[int, int | float]
+    cuts: Cuts
+    newest_ns: dict[str, int]
+    frame_ns: int | float
+    now_ns: int | None
+    open_from_ns: int | float
+
+
 class EpisodeSink:
     def __init__(
         self,
@@ -47,11 +61,15 @@ class EpisodeSink:
         tick: Callable[[], None],
     ) -> None:
         self.closed = False
+        self.is_replaying = False
+        """Whether the samples that come are those that it has already stored."""
+        self._episode_ids: list[int] = []
+        self._stored_to_ns = -math.inf
         self._writer, self._schedule, self._tick = writer, schedule, tick
         self._plan = plan = renderer.plan
         self._frame_job = FrameJob(renderer)
         self._gravity = gravity
-        self._cuts = Cuts(plan.settings.episode_seconds_ns, paused)
+        self._cuts = Cuts(plan.settings.episode_seconds_ns, [paused])
         self._episodes: dict[float, EpisodeWriter] = {}
         self._latched: dict[str, Any] = {}
         self._newest_ns: dict[str, int] = {}
@@ -72,7 +90,7 @@ class EpisodeSink:
             for begun in self._episodes.values():
                 begun.manifest.latched = dict(self._latched)
             return
-        if not size_of(sample):
+        if self.is_replaying or not size_of(sample):
             return
         self._last_sample_s = time.monotonic()
         first_ns, last_ns = span_ns(sample)
@@ -96,6 +114,8 @@ class EpisodeSink:
         self._tick()
 
     def frame(self, match: Match) -> None:
+        if match.stamp_ns <= self._stored_to_ns:
+            return
         self._frame_ns = max(self._frame_ns, match.stamp_ns)
         self._unled_from_ns.clear()
         self._advance(match.stamp_ns)
@@ -122,7 +142,8 @@ class EpisodeSink:
         return True
 
     def count(self, stream: str, what: str, number: int) -> None:
-        self._ledger().count(stream, what, number)
+        if not self.is_replaying:
+            self._ledger().count(stream, what, number)
 
     def loss(self, loss: Loss) -> None:
         self._ledger().lose(loss)
@@ -145,6 +166,35 @@ class EpisodeSink:
             episode.flush()
             if checkpoint:
                 episode.checkpoint(self._gravity(None))
+
+    def close_shards(self) -> None:
+        for episode in self._episodes.values():
+            episode.close_shards()
+
+    def mark(self) -> RunMark:
+        """Call this once the shards are closed."""
+        episodes = {episode.manifest.episode_id: episode for episode in self._episodes.values()}
+        return RunMark(
+            self._episode_ids,
+            {key: episode.describe(self._gravity(None)) for key, episode in episodes.items()},
+            {episode.manifest.episode_id: start for start, episode in self._episodes.items()},
+            self._cuts,
+            self._newest_ns,
+            self._frame_ns,
+            self._now_ns,
+            self._open_from_ns,
+        )
+
+    def resume(self, mark: RunMark, manifests: Mapping[int, Manifest]) -> None:
+        """Go on from a mark, in the episodes that were open then."""
+        self._episode_ids, self._cuts, self._newest_ns = mark.episode_ids, mark.cuts, mark.newest_ns
+        self._now_ns, self._open_from_ns = mark.now_ns, mark.open_from_ns
+        self._stored_to_ns = self._frame_ns = mark.frame_ns
+        for episode_id, manifest in manifests.items():
+            self._latched = dict(manifest.latched)
+            self._episodes[mark.starts_ns[episode_id]] = self._writer.begin(
+                self._plan, self._schedule.workplace, self._frame_job, manifest
+            )
 
     def _add_frame(self, episode: EpisodeWriter, match: Match) -> None:
         manifest = episode.manifest
@@ -216,6 +266,7 @@ class EpisodeSink:
                 self._plan, self._schedule.workplace, self._frame_job
             )
             self._episodes[start_ns].manifest.latched = dict(self._latched)
+            self._episode_ids.append(self._episodes[start_ns].manifest.episode_id)
         return self._episodes[start_ns]
 
     def _ledger(self) -> Ledger:

@@ -46,6 +46,15 @@ class Pipeline:
         """By stream, one line for each that is on another clock."""
         return self._newest.clocks.warnings
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether the sinks have every sample so far, and no jump of the clock is under way."""
+        return len(self._runs) == 1 and self._timeline.doubted_stream is None
+
+    @property
+    def first_indexes(self) -> dict[str, int]:
+        return self._newest.first_indexes
+
     def lag_ns(self) -> dict[str, int]:
         """By stream, how far its last stamp is behind the anchor's, or else the newest."""
         last_ns = {stream: last for stream, (_, last) in self._newest.spans_ns.items()}

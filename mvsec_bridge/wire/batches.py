@@ -1,6 +1,7 @@
 """Serialised messages to samples, a batch at a time."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from mvsec_bridge.wire import types
 from mvsec_bridge.wire.camera_info import decode_camera_info
 from mvsec_bridge.wire.clouds import decode_cloud
 from mvsec_bridge.wire.events.arrays import decode_event_arrays
-from mvsec_bridge.wire.events.origins import Opening, Origins
+from mvsec_bridge.wire.events.origins import Clock, Opening, Origins
 from mvsec_bridge.wire.events.packets import PacketDecoder
 from mvsec_bridge.wire.faults import WireError
 from mvsec_bridge.wire.fields import Data
@@ -29,6 +30,14 @@ class Message(NamedTuple):
 
 MessageFields = tuple[str, int, Data]
 """A ``Message``, or a plain tuple, which is much quicker to make."""
+
+
+@dataclass
+class DecoderMark:
+    """Each stream's count of messages, and each camera's clocks."""
+
+    counts: dict[str, int]
+    clocks: dict[str, list[Clock]]
 
 
 class BatchDecoder:
@@ -81,6 +90,16 @@ class BatchDecoder:
     def add_opening(self, stream: str, opening: Opening) -> None:
         """Set a camera's clock by its first packets, before any of them is decoded."""
         self._origins.add(STREAMS[stream].sensor, opening)
+
+    def mark(self) -> DecoderMark:
+        clocks = {camera: list(clocks) for camera, clocks in self._origins.clocks.items()}
+        return DecoderMark(dict(self._counts), clocks)
+
+    def resume(self, mark: DecoderMark) -> None:
+        """Go on with the indexes and the clocks of another decoder."""
+        self._counts = dict(mark.counts)
+        for camera, clocks in mark.clocks.items():
+            self._origins.clocks[camera] += clocks
 
     def skip(self, stream: str, count: int) -> None:
         """Count messages that will not be decoded, so that later samples keep their index.

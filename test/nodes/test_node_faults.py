@@ -98,18 +98,17 @@ def test_a_2_s_stall_of_the_disk_loses_nothing(rig):
     assert_same_rows(rig.dataset, converted(*sim.inputs))
 
 
-def test_a_full_backlog_drops_and_counts(rig):
+def test_the_bridge_has_no_spool_so_its_full_backlog_drops_and_counts(rig):
     small = "import mvsec_bridge.nodes.live.intake as intake; intake.MAX_BACKLOG_BYTES = 50_000"
-    recorder = rig.record(prelude=small)
+    bridge = rig.python("-c", f"{small}\nfrom mvsec_bridge.nodes.bridge import main; main()")
+    bridge.wait_for("is ready")
     status = rig.diagnostics()
     driver = rig.publisher("/davis/left/events", EVENTS)
     for number in range(300):
         driver.publish(packet(number))
-    status("events_left", lambda values: values["received"] == "300")
-    assert "processing fell behind" in recorder.interrupt()
-    counts = manifests(rig.dataset)[0]["streams"]["events_left"]
-    assert counts["written"] == (300 - counts["lost"]["queue_full"]) * PACKET_EVENTS
-    assert_accounted(rig.dataset)
+    values = status("events_left", lambda v: v["received"] == "300" and "events" in v)
+    assert int(values["events"]) == (300 - int(values["drops_queue_full"])) * PACKET_EVENTS
+    assert "processing fell behind" in bridge.interrupt()
 
 
 def test_a_full_disk_stops_the_recorder_with_one_line_and_recover_saves_the_rest(rig):

@@ -7,16 +7,17 @@ from support.ros_data import EVENTS, IMAGE, LEFT, PACKET_EVENTS, START_NS, packe
 from support.rows import column, table
 
 from mvsec_bridge.episodes.format.summary import summarise
-from mvsec_bridge.model.description import TopicInfo
 from mvsec_bridge.model.errors import BridgeError
 from mvsec_bridge.model.settings import Settings
 from mvsec_bridge.pipeline.dataset_sink import DatasetSink
-from mvsec_bridge.sources.topics import describe
+from mvsec_bridge.recording.planner import Planner
+from mvsec_bridge.recording.worker import Worker
 
 pytest.importorskip("rclpy", reason="ROS 2 is not installed: add the 'ros' extra")
 
 from mvsec_bridge.nodes import message_packages
-from mvsec_bridge.nodes.live import intake, session
+from mvsec_bridge.nodes.live import intake
+from mvsec_bridge.nodes.live.builder import Builder
 from mvsec_bridge.nodes.live.graph import Offer
 
 IMAGES = "/davis/left/image_raw"
@@ -33,18 +34,16 @@ def record(dataset, monkeypatch, types, messages, missing=()):
 
     monkeypatch.setattr(intake, "Inbox", inbox)
     monkeypatch.setattr(message_packages, "message_class", str)
-    monkeypatch.setattr(message_packages, "missing", lambda names: set(names) & set(missing))
+    monkeypatch.setattr(message_packages, "missing", lambda names: [*set(names) & set(missing)])
     monkeypatch.setattr(message_packages, "build", build)
-    taken = intake.Intake(None)
-    while not taken.subscribe({name: Offer(kind) for name, kind in types.items()}, fresh=True):
-        pass
-    taken.drain()
-    description = describe("live", [TopicInfo(*topic) for topic in types.items()], Settings())
     writer = DatasetSink(dataset, {}, live=True)
-    recording = session.Session(description, Settings(), taken, (), [writer.open], None)
-    while taken.backlog:
-        recording.feed_batch()
-    recording.pipeline.close()
+    with Worker(Planner(Settings(), None), writer) as worker:
+        taken = intake.Intake(None, worker.backlog, Builder(), may_drop=False)
+        while not taken.subscribe({name: Offer(kind) for name, kind in types.items()}, fresh=True):
+            pass
+        taken.drain()
+        worker.begin(types, types, (), None)
+        worker.end(lambda: False)
     return summarise(writer.close())
 
 

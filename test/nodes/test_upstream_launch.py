@@ -236,10 +236,11 @@ def test_a_slow_recorder_pauses_ros2_bag_play_and_loses_nothing(rig):
     bag = ros2_bag(sim, rig.folder)
     slow = """
 import time
-from mvsec_bridge.nodes.live import brake, session
+from mvsec_bridge.nodes.live import brake
+from mvsec_bridge.recording import session
 brake._PAUSE_BYTES, brake._RESUME_BYTES = 2**21, 2**20
 feed = session.Session.feed_batch
-session.Session.feed_batch = lambda self: (time.sleep(0.6), feed(self))
+session.Session.feed_batch = lambda *given: time.sleep(0.6) or feed(*given)
 """
     recorder = rig.record("--bag", bag, "--calibration", sim.camchain, prelude=slow)
     player = rig.python("-m", "mvsec_bridge.nodes.ros2_player", ROOT / "config/play_qos.yaml", bag)

@@ -91,6 +91,14 @@ class Process:
             self.shared_memory |= set(re.findall(r"/dev/shm/(fast\w+)", maps))
         os.killpg(self.popen.pid, number)
 
+    def throttle(self, until, period_s=0.25):
+        """Let it run for a fifth of the time."""
+        while not until():
+            self.send(signal.SIGSTOP)
+            time.sleep(0.8 * period_s)
+            self.send(signal.SIGCONT)
+            time.sleep(0.2 * period_s)
+
     def finish(self, status=0):
         wait_until(lambda: self.popen.poll() is not None, lambda: f"the end of:\n{self.output}")
         self._reader.join(DEADLINE_S)
@@ -251,11 +259,11 @@ def table(dataset, name, episode=0):
     )
 
 
-def assert_same_rows(dataset, reference, episode=0, skip=()):
-    """Compare with the reference's first episode, bit for bit. Only the episode's id may differ."""
+def assert_same_rows(dataset, reference, episode=0, skip=(), reference_episode=0):
+    """Compare with an episode of the reference, bit for bit. Only the episode's id may differ."""
     compared = 0
     for name in ("frames", "events_left", "events_right", "imu", "poses"):
-        ours, theirs = table(dataset, name, episode), table(reference, name)
+        ours, theirs = table(dataset, name, episode), table(reference, name, reference_episode)
         assert (ours is None) == (theirs is None), name
         if theirs is None:
             continue

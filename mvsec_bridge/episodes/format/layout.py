@@ -10,6 +10,7 @@ from mvsec_bridge.episodes.format.tables import TABLES
 from mvsec_bridge.model.errors import DatasetError
 
 STAGING = ".staging"
+SPOOL = ".spool"
 OTHER = "other"
 """The folder of a live recording's messages that no table holds whole."""
 # Once a staging folder holds this file, its ids are final and its episodes will be moved in.
@@ -51,6 +52,14 @@ def shards_on_disk(dataset: Path) -> dict[str, int | None]:
         for match in map(pattern.fullmatch, sorted(_names(dataset / table)))
         if match
     }
+
+
+def spools(dataset: Path) -> list[Path]:
+    """List the folders in which recorders that fell behind keep raw messages."""
+    names = sorted(_names(dataset / SPOOL))
+    return [
+        dataset / SPOOL / name for name in names if re.fullmatch(r"[0-9a-f]{32}(\.done)?", name)
+    ]
 
 
 def is_dataset(path: Path) -> bool:
@@ -120,8 +129,11 @@ def writing_to(dataset: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else str(error)
-        raise DatasetError(
-            f"Cannot write to {dataset}: {cause}. "
-            "Check the path, its permissions and the free space."
-        ) from error
+        raise refusal(dataset, error) from error
+
+
+def refusal(dataset: Path, error: OSError) -> DatasetError:
+    cause = os.strerror(error.errno) if error.errno else str(error)
+    return DatasetError(
+        f"Cannot write to {dataset}: {cause}. Check the path, its permissions and the free space."
+    )

@@ -224,12 +224,13 @@ def _to_lines(value: Any, depth: int, indent: str = "") -> str:
     return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
 
 
-def load_manifest(dataset: Path, episode_id: int) -> Manifest:
+def load_manifest(dataset: Path, episode_id: int, text: str | None = None) -> Manifest:
+    """With ``text``, read that in the place of the file."""
     path = manifest_path(dataset, episode_id)
     try:
         if path.stat().st_size > MAX_MANIFEST_BYTES or not path.is_file():
             raise ValueError(f"not a file of at most {MAX_MANIFEST_BYTES} bytes")
-        fields = json.loads(path.read_bytes())
+        fields = json.loads(text or path.read_bytes())
         if (version := fields["format_version"]) > FORMAT_VERSION:
             raise DatasetError(
                 f"{path} has format version {version}, and this mvsec_bridge reads up to "

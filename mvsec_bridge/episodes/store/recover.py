@@ -38,7 +38,7 @@ def _foreign(folder: Path) -> list[str]:
     def visible(path: Path) -> list[Path]:
         return [entry for entry in path.iterdir() if not entry.name.startswith((".", "lost+found"))]
 
-    ours = [folder / name for name in ("episodes", *TABLES)]
+    ours = [folder / name for name in ("episodes", layout.OTHER, *TABLES)]
     return sorted(p.name for p in visible(folder) if not (p in ours and p.is_dir()) or visible(p))
 
 

@@ -43,6 +43,11 @@ def verify(dataset: Path) -> list[str]:
             damage = [problem for future in futures if (problem := future.result())]
             problems += damage or _check_rows(dataset, manifest)
     listed = {shard.path for manifest in manifests for shard in manifest.shards}
+    for folder in layout.spools(dataset):
+        problems.append(
+            f"{folder} holds messages that are in no shard yet. If they are not being recorded, "
+            "run mvsec-bridge recover."
+        )
     for name, owner in layout.shards_on_disk(dataset).items():
         if name not in listed and owner not in unchecked:
             problems.append(

@@ -123,19 +123,27 @@ class EpisodeWriter:
 
     def checkpoint(self, gravity: Array | None) -> None:
         """Save the counts so far, for ``recover``."""
+        path = manifest_path(self._dataset, self.manifest.episode_id)
+        self._lanes.submit("manifest", partial(write_whole, path, self.describe(gravity)))
+
+    def describe(self, gravity: Array | None) -> str:
+        """Return the manifest so far."""
         self._describe(gravity)
         self._take_from_tables()
-        path = manifest_path(self._dataset, self.manifest.episode_id)
-        self._lanes.submit("manifest", partial(write_whole, path, self.manifest.to_text()))
+        return self.manifest.to_text()
 
-    def finish(self, gravity: Array | None, then: Callable[[], None]) -> None:
-        """Close the episode in the background, and call ``then`` there once it is whole."""
-        self._describe(gravity)
+    def close_shards(self) -> list[Future[None]]:
+        """Write all that waits, and close each file. More rows would begin new ones."""
         self.flush(final=True)
         closing = [self._lanes.submit(name, table.close) for name, table in self._tables.items()]
         if self._other:
             closing.append(self._lanes.submit(OTHER, self._other.close))
-        self._lanes.submit("manifest", partial(self._finish, closing, then))
+        return closing
+
+    def finish(self, gravity: Array | None, then: Callable[[], None]) -> None:
+        """Close the episode in the background, and call ``then`` there once it is whole."""
+        self._describe(gravity)
+        self._lanes.submit("manifest", partial(self._finish, self.close_shards(), then))
 
     def abandon(self) -> None:
         """Close the files after a failure, once the lanes have stopped."""
@@ -165,8 +173,12 @@ class EpisodeWriter:
             record.topic = self._plan.rig.topics.get(stream, "")
 
     def _take_from_tables(self) -> None:
-        tables = [self._tables[name] for name in TABLES if name in self._tables]
-        self.manifest.shards = [shard for table in tables for shard in table.shards]
+        tables, manifest = self._tables, self.manifest
+        manifest.shards = [
+            shard
+            for name in TABLES
+            for shard in (tables[name].shards if name in tables else manifest.shards_of(name))
+        ]
         if self._other:
             self.manifest.other = list(self._other.files)
         for name, table in self._tables.items():
@@ -185,6 +197,7 @@ class EpisodeWriter:
                     self._tables[name] = EventTable(place, workplace.executor)
                 case _:
                     self._tables[name] = RowTable(place, workplace.executor)
+            self._tables[name].shards += self.manifest.shards_of(name)
         return self._tables[name]
 
 

@@ -37,6 +37,7 @@ class DatasetWriter:
     ) -> None:
         self.between_episodes = Ledger()
         """Counts that belong to no open episode. The next to begin, or the last, takes them."""
+        self.episode_ids: list[int] = []
         self._dataset = Path(dataset)
         self._source = source
         self._mode = mode
@@ -94,16 +95,21 @@ class DatasetWriter:
         layout.remove_if_empty(self._created)
 
     def begin(
-        self, plan: Plan, choose_workplace: ChooseWorkplace, encode_frames: FrameEncoder
+        self,
+        plan: Plan,
+        choose_workplace: ChooseWorkplace,
+        encode_frames: FrameEncoder,
+        resumed: Manifest | None = None,
     ) -> EpisodeWriter:
-        """Claim the next id, by creating its manifest."""
+        """Claim the next id, by creating its manifest, or open a ``resumed`` episode again."""
         self.check()
         with layout.writing_to(self._shown), exclusive(self._dataset):
             episode_id = self._first_id + len(self._manifests)
             if self._catalogue:
                 self._catalogue.refresh()
                 episode_id = self._catalogue.next_id
-            manifest = Manifest(episode_id=episode_id, source=self._source, plan=plan)
+            manifest = resumed or Manifest(episode_id=episode_id, source=self._source, plan=plan)
+            episode_id, manifest.state, manifest.plan = manifest.episode_id, "open", plan
             episode = EpisodeWriter(
                 self._dataset, manifest, self._mode, self._lanes, choose_workplace, encode_frames
             )
@@ -113,6 +119,8 @@ class DatasetWriter:
             self._take_counts(manifest)
             manifest.save(self._dataset)
         self._manifests.append(manifest)
+        if not resumed:
+            self.episode_ids.append(episode_id)
         return episode
 
     def end(self, episode: EpisodeWriter, gravity: Array | None) -> None:

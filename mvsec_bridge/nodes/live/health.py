@@ -14,12 +14,12 @@ from mvsec_bridge.model.samples import Events, Loss, Sample
 from mvsec_bridge.model.settings import Settings
 from mvsec_bridge.model.streams import SIDES, STREAMS
 from mvsec_bridge.nodes.live.graph import Graph
-from mvsec_bridge.nodes.live.intake import MAX_BACKLOG_BYTES, Intake
+from mvsec_bridge.nodes.live.intake import CAUSES, MAX_BACKLOG_BYTES, Intake
 from mvsec_bridge.nodes.live.outputs import Outputs
 from mvsec_bridge.nodes.live.quiet_sink import QuietSink
-from mvsec_bridge.nodes.live.session import Session
 from mvsec_bridge.pipeline.render import Renderer
 from mvsec_bridge.pipeline.sinks import Gravity, Sink
+from mvsec_bridge.recording.session import Session
 from mvsec_bridge.sources.topics import is_trigger, mapping_problem
 from mvsec_bridge.sync.match import Match
 from mvsec_bridge.wire.types import kind_of
@@ -68,7 +68,9 @@ class Health(QuietSink):
         self._counts[stream][what] += number
 
     def loss(self, loss: Loss) -> None:
-        self._drops[loss.stream][loss.cause] += loss.messages
+        # The intake's own are known long before their turn in the backlog.
+        if loss.cause not in CAUSES:
+            self._drops[loss.stream][loss.cause] += loss.messages
 
     def update(
         self, session: Session | None, topics: Mapping[str, str], writer_fill: float
@@ -89,12 +91,15 @@ class Health(QuietSink):
         if session:
             self._warn_of_unread_events(session.plan)
 
-        fill = max(writer_fill, self._intake.backlog_bytes / MAX_BACKLOG_BYTES)
+        fill = max(writer_fill, min(1, self._intake.backlog.bytes / MAX_BACKLOG_BYTES))
         lags_ns = session.pipeline.lag_ns() if session else {}
         warnings = session.pipeline.clock_warnings if session else {}
         statuses = [self._frames_status(session, fill, elapsed_s)]
         for stream, topic in topics.items():
-            tap, drops = self._intake.taps.get(topic), self._drops[stream]
+            tap, drops = (
+                self._intake.taps.get(topic),
+                self._drops[stream] + self._intake.lost[topic],
+            )
             received = tap.received if tap else 0
             values = {
                 "topic": topic,
@@ -128,6 +133,8 @@ class Health(QuietSink):
             "frames": self._frames,
             "rate_hz": round(self._since("frames", "made", self._frames) / elapsed_s, 1),
             "queue_fill": round(fill, 3),
+            "backlog_s": round(self._intake.backlog.seconds, 2),
+            "backlog_mb": round(self._intake.backlog.bytes / 1e6, 1),
             "published": self._outputs.published,
             "not_published": self._outputs.skipped,
             **self._counts["frames"],

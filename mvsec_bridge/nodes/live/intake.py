@@ -1,24 +1,30 @@
-"""Raw subscriptions, drained into one backlog of bounded size. Whatever is lost is counted."""
+"""Raw subscriptions, drained into a backlog. Whatever is lost is counted as it happens."""
 
 import logging
+import math
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
 from operator import itemgetter
 from typing import Any
 
 from mvsec_bridge.model.errors import BridgeError
+from mvsec_bridge.model.messages import Channel
 from mvsec_bridge.model.samples import Loss
 from mvsec_bridge.nodes import message_packages
+from mvsec_bridge.nodes.live.builder import Builder
+from mvsec_bridge.nodes.live.definitions import definition
 from mvsec_bridge.nodes.live.graph import Inbox, Offer
+from mvsec_bridge.recording.backlog import Backlog
+from mvsec_bridge.recording.entries import Entry
 from mvsec_bridge.wire.types import kind_of
 
 log = logging.getLogger(__name__)
 
 MAX_BACKLOG_BYTES = 512 * 2**20
-"""Nearly 3 s at 12 M events/s as dvs_msgs."""
-MESSAGE_OVERHEAD_BYTES = 1024
+"""For the bridge, which has no spool. Nearly 3 s at 12 M events/s as dvs_msgs."""
+# More of the other topics than this, at one go, stays in their own queues while the rig's go first.
+_OTHERS_BYTES = 32 * 2**20
 # Several seconds of a 1 kHz topic, in case this process is not scheduled. Our player may send a
 # whole window of messages on one topic.
 _DEPTH = 5000
@@ -29,9 +35,9 @@ _REMEDIES = {
     "first, and play bags with mvsec-bridge play or player:=ros2",
     "middleware": "were lost in the middleware. Give the publisher a deeper queue and our Fast "
     "DDS profile",
-    "queue_full": "were dropped because processing fell behind. Use a faster disk, or fewer topics",
-    "shutdown": "were still waiting at shutdown. Use a faster disk, or fewer topics",
+    "queue_full": "were dropped because processing fell behind. Use fewer topics or outputs",
 }
+CAUSES = tuple(_REMEDIES)
 _UNNUMBERED = (
     "This ROS 2 does not number messages, so those lost in the middleware cannot be counted. "
     "Jazzy and later do, with Fast DDS."
@@ -44,6 +50,7 @@ class Tap:
     def __init__(self, node: Any, topic: str, offer: Offer, fresh: bool) -> None:
         self.topic, self.offer, self._node = topic, offer, node
         kind = message_packages.message_class(offer.type)
+        self.channel = Channel(topic, offer.type, definition(offer.type), offer.latched)
         self.inbox = Inbox(node, kind, topic, offer.qos(_DEPTH), raw=True)
         self.heard_at = time.monotonic()
         self.received = 0
@@ -59,7 +66,7 @@ class Tap:
         last = self.sequence
         # Each publisher counts by itself, and the middleware does not say whose a message is.
         if self._node.count_publishers(self.topic) > 1:
-            if not self._shared_until and kind_of(self.offer.type) != "tf":
+            if not self._shared_until and kind_of(self.offer.type) not in ("tf", None):
                 log.warning(
                     "%s has several publishers. Their messages are stored as one stream, and its "
                     "losses cannot be counted. Give each driver a topic of its own.",
@@ -79,117 +86,91 @@ class Tap:
         return None if self.offer.latched else self.loss("missed_at_start", sequence - 1)
 
 
-Entry = tuple[int, Tap, bytes | Loss]
-"""The arrival time, and a message or what was lost in its place."""
-
-
 class Intake:
-    """``passed`` counts each topic's messages that have left the backlog, or never reached it.
+    """``lost`` counts, by topic and cause, the messages that never reached the backlog.
 
-    ``left_out`` holds a loss for each topic that cannot be subscribed to, until a session takes it.
+    ``rig_topics`` are served first. With ``may_drop``, a full backlog takes no more.
     """
 
-    def __init__(self, node: Any) -> None:
-        self._node = node
+    def __init__(self, node: Any, backlog: Backlog, builder: Builder, may_drop: bool) -> None:
+        self._node, self._builder, self._may_drop = node, builder, may_drop
+        self.backlog = backlog
         self.taps: dict[str, Tap] = {}
-        self.backlog: deque[Entry] = deque()
-        self.backlog_bytes = 0
-        self.passed: Counter[str] = Counter()
-        self.left_out: list[Loss] = []
+        self.rig_topics: Collection[str] = ()
+        self.lost: dict[str, Counter[str]] = defaultdict(Counter)
         self._is_numbered = True
-        self._builder = ThreadPoolExecutor(1)
-        self._builds: dict[str, Future[list[str]]] = {}
         self._refused: set[tuple[str, str]] = set()
 
     def subscribe(self, offers: Mapping[str, Offer], fresh: bool) -> bool:
         """Hold exactly these subscriptions. Returns False while a type is being built."""
         stale = [tap for name, tap in self.taps.items() if not _suits(tap.offer, offers.get(name))]
         if stale:
-            self.drain()
+            self.drain(is_last=True)
         for tap in stale:
             self.taps.pop(tap.topic).inbox.close()
         complete = True
         for name, offer in offers.items():
             if name in self.taps or (name, offer.type) in self._refused:
                 continue
+            package = message_packages.package_of(offer.type)
+            if self._builder.is_pending(package):
+                complete = False
+                continue
             try:
-                if self._is_built(message_packages.package_of(offer.type)):
-                    replaces = any(tap.topic == name and tap.sequence for tap in stale)
-                    self.taps[name] = Tap(self._node, name, offer, fresh and not replaces)
-                else:
-                    complete = False
+                if error := self._builder.errors.get(package):
+                    raise error
+                replaces = any(tap.topic == name and tap.sequence for tap in stale)
+                self.taps[name] = Tap(self._node, name, offer, fresh and not replaces)
             except (BridgeError, OSError, RuntimeError) as error:
                 self._refused.add((name, offer.type))
-                self.left_out.append(Loss("", "left_out", 0, f"{name} is left out. {error}"))
-                log.warning(self.left_out[-1].detail)
+                self.backlog.tell(loss := Loss("", "left_out", 0, f"{name} is left out. {error}"))
+                log.warning(loss.detail)
         return complete
 
-    def _is_built(self, package: str) -> bool:
-        """Build a missing type in the background, while other topics are recorded."""
-        if package not in self._builds:
-            if not message_packages.missing([package]):
-                return True
-            self._builds[package] = self._builder.submit(message_packages.build, [package])
-        if not self._builds[package].done():
-            return False
-        self._builds[package].result()
-        return True
-
-    def drain(self, but: Collection[str] = ()) -> int:
-        """Move new messages to the backlog, in order of arrival, and return how many."""
+    def drain(self, only: Collection[str] | None = None, is_last: bool = False) -> int:
+        """Move new messages to the backlog, in order of arrival. Return how many are the rig's."""
         entries: list[Entry] = []
-        now_ns = time.time_ns()
-        for tap in self.taps.values():
-            if tap.topic in but:
-                continue
-            received, dropped = tap.received, 0
-            for data, info in tap.inbox.drain():
-                tap.received += 1
-                tap.arrival_ns = max(tap.arrival_ns, info.get("received_timestamp") or now_ns)
-                if sequence := info.get("publication_sequence_number"):
-                    if sequence - 1 != tap.sequence and (loss := tap.gap_before(sequence)):
-                        entries.append((tap.arrival_ns, tap, loss))
-                    tap.sequence = sequence
-                elif self._is_numbered:
-                    self._is_numbered = False
-                    log.warning(_UNNUMBERED)
-                if self.backlog_bytes < MAX_BACKLOG_BYTES:
-                    self.backlog_bytes += len(data) + MESSAGE_OVERHEAD_BYTES
-                    entries.append((tap.arrival_ns, tap, data))
-                else:
-                    dropped += 1
-            if dropped:
-                entries.append((tap.arrival_ns, tap, tap.loss("queue_full", dropped)))
-            if tap.received > received:
-                tap.heard_at = time.monotonic()
+        taps = [tap for tap in self.taps.values() if only is None or tap.topic in only]
+        room_bytes = MAX_BACKLOG_BYTES - self.backlog.bytes if self._may_drop else math.inf
+        for tap in taps:
+            if tap.topic in self.rig_topics:
+                room_bytes -= self._take(tap, entries, room_bytes, math.inf)
+        count = len(entries)
+        others = [tap for tap in taps if tap.topic not in self.rig_topics]
+        for tap in others:
+            self._take(tap, entries, math.inf, math.inf if is_last else _OTHERS_BYTES / len(others))
         entries.sort(key=itemgetter(0))
-        self.backlog += entries
-        return len(entries)
+        self.backlog.add(entries)
+        return count
 
-    def pop(self) -> Entry:
-        entry = _, tap, data = self.backlog.popleft()
-        if isinstance(data, bytes):
-            self.backlog_bytes -= len(data) + MESSAGE_OVERHEAD_BYTES
-            self.passed[tap.topic] += 1
-        elif data.cause != "missed_at_start":
-            self.passed[tap.topic] += data.messages
-        return entry
+    def _take(self, tap: Tap, entries: list[Entry], room_bytes: float, most_bytes: float) -> int:
+        """Return the size taken. Past ``room_bytes`` it drops, and past ``most_bytes`` it stops."""
+        received, dropped, size, now_ns = tap.received, 0, 0, time.time_ns()
+        for data, info in tap.inbox.drain():
+            tap.received += 1
+            tap.arrival_ns = max(tap.arrival_ns, info.get("received_timestamp") or now_ns)
+            if sequence := info.get("publication_sequence_number"):
+                if sequence - 1 != tap.sequence and (loss := tap.gap_before(sequence)):
+                    entries.append(self._lost(tap, loss))
+                tap.sequence = sequence
+            elif self._is_numbered:
+                self._is_numbered = False
+                log.warning(_UNNUMBERED)
+            if size >= room_bytes:
+                dropped += 1
+                continue
+            entries.append((tap.arrival_ns, tap.channel, data))
+            if (size := size + len(data)) > most_bytes:
+                break
+        if dropped:
+            entries.append(self._lost(tap, tap.loss("queue_full", dropped)))
+        if tap.received > received:
+            tap.heard_at = time.monotonic()
+        return size
 
-    def clear(self) -> None:
-        self.backlog.clear()
-        self.backlog_bytes = 0
-        self.passed.clear()
-
-    def abandon(self) -> None:
-        """Replace the backlog by the count of what it held."""
-        counts: Counter[tuple[Tap, str]] = Counter()
-        while self.backlog:
-            _, tap, data = self.pop()
-            cause, number = (
-                ("shutdown", 1) if isinstance(data, bytes) else (data.cause, data.messages)
-            )
-            counts[tap, cause] += number
-        self.backlog += [(0, tap, tap.loss(cause, n)) for (tap, cause), n in counts.items()]
+    def _lost(self, tap: Tap, loss: Loss) -> Entry:
+        self.lost[tap.topic][loss.cause] += loss.messages
+        return tap.arrival_ns, tap.channel, loss
 
 
 def _suits(held: Offer, offer: Offer | None) -> bool:

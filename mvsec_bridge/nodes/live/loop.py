@@ -3,6 +3,7 @@
 import gc
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -12,22 +13,26 @@ from rclpy.executors import SingleThreadedExecutor
 
 from mvsec_bridge.bags import open_bags
 from mvsec_bridge.geometry.view import make_views
-from mvsec_bridge.model.description import Description, TopicInfo
 from mvsec_bridge.model.errors import InputError, SettingsError
 from mvsec_bridge.model.settings import Settings
 from mvsec_bridge.model.streams import STREAMS
+from mvsec_bridge.nodes import message_packages
 from mvsec_bridge.nodes.live.brake import Brake
+from mvsec_bridge.nodes.live.builder import Builder
 from mvsec_bridge.nodes.live.graph import Graph, Offer
 from mvsec_bridge.nodes.live.health import Health
 from mvsec_bridge.nodes.live.intake import Intake
-from mvsec_bridge.nodes.live.outputs import Outputs
-from mvsec_bridge.nodes.live.session import Session, camera_info_topics, without_unused_images
+from mvsec_bridge.nodes.live.outputs import OUTPUT_TYPES, Outputs
 from mvsec_bridge.nodes.play.playback import Follower, Playback
 from mvsec_bridge.nodes.process import Stop
 from mvsec_bridge.pipeline.dataset_sink import DatasetSink
 from mvsec_bridge.pipeline.planning import choose_calibration
-from mvsec_bridge.pipeline.sinks import OpenSink
-from mvsec_bridge.sources.topics import describe, mapping_problem
+from mvsec_bridge.recording.entries import Command, Types, topic_infos
+from mvsec_bridge.recording.other_topics import choose_others
+from mvsec_bridge.recording.planner import Planner, camera_info_topics
+from mvsec_bridge.recording.session import Session
+from mvsec_bridge.recording.worker import Worker
+from mvsec_bridge.sources.topics import mapping_problem
 
 # Larger batches cost less, so the loop is quick only while somebody waits for an output.
 _PERIOD_S, _QUICK_PERIOD_S = 0.04, 0.015
@@ -36,11 +41,13 @@ _CHORES_S = 0.035
 _DISCOVERY_S = 0.6
 _PLANNING_S = 2.0
 _PLANNING_BYTES = 192 * 2**20
-# A rig's messages have to wait somewhere. A player's can stay in the bag.
-_FULL, _FULL_WITH_PLAYER = 0.75, 0.1
-_SHUTDOWN_S = 2.5
+# After a longer turn of the loop, it may be this process that stood still, and not the rig.
+_LONGEST_TURN_S = 0.2
+_LAST_DRAINS = 5
+_OUTPUTS_ROOM = 0.1
 # The last frames get this long to reach their subscribers: after a signal, and after a bag.
 _HURRIED_CLOSE_S, _CLOSE_S = 0.5, 10.0
+_CAMERAS_AND_LIDAR: tuple[str, ...] = ("events", "image", "depth", "seg", "lidar")
 
 
 class Live:
@@ -53,34 +60,42 @@ class Live:
         self._settings = settings = _remapped(node, settings)
         self._playback = Playback.of(open_bags(bags), bags) if bags else None
         self._announced: Playback | None = None
-        self._session: Session | None = None
         self._offers: dict[str, Offer] = dict(self._playback.offers) if self._playback else {}
-        self._description = self._describe()
-        self._calibration = choose_calibration(self._description, settings, bags)
+        planner = Planner(settings, None, self._playback.names if self._playback else None)
+        self._description = planner.describe(self._types())
+        calibration = choose_calibration(self._description, settings, bags)
         # Making the maps would hold up the first frames.
-        for view in make_views(self._calibration, settings.rectify).values():
+        for view in make_views(calibration, settings.rectify).values():
             view.prepare()
+        self._worker = Worker(replace(planner, calibration=calibration), writer)
         self._check()
+        self._backlog = self._worker.backlog
+        self._builder = Builder()
         self._outputs = Outputs(node)
         self._graph = Graph(node, settings.topics.values())
-        self._intake = Intake(node)
+        self._intake = Intake(node, self._backlog, self._builder, may_drop=writer is None)
         self._follower = Follower(node)
         self._brake = Brake(node) if bags else None
         self._health = Health(node, settings, self._graph, self._intake, self._outputs)
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(node)
         self._is_ready = self._is_subscribed = self._has_played = False
-        self._is_looking_ahead = False
+        self._told_types: Types = {}
         self._first_at: float | None = None
+        self._bytes_before_first = 0
         self._flush_at: float | None = None
-        self._drain_all_at = 0.0
+        self._drain_all_at = self._received_at = 0.0
+
+    @property
+    def _session(self) -> Session | None:
+        return self._worker.session
 
     def _check(self) -> None:
         """Fail now for what would otherwise fail after the rig has started."""
         if self._settings.sync == "message_filters":
             import_module("mvsec_bridge.nodes.live.stock_sync")
         if self._bags:
-            if problem := mapping_problem(self._topic_infos(), self._settings):
+            if problem := mapping_problem(topic_infos(self._types()), self._settings):
                 raise SettingsError(f"{self._bags[0]}: {problem}")
             if not self._data_topics():
                 raise InputError(
@@ -88,38 +103,57 @@ class Live:
                     f"{', '.join(self._offers) or 'none'}. Map yours with the topics setting."
                 )
 
-    def run(self, stop: Stop, ready: str) -> None:
-        """Run until a signal or the end of the bags, then process what has arrived."""
+    def run(self, stop: Stop, ready: str) -> bool:
+        """Run until a signal or the end of the bags, then process what has arrived.
+
+        Returns False if a second signal left some of that in the spool.
+        """
         # A full collection would otherwise walk through every module, while a frame waits.
         gc.freeze()
+        with ExitStack() as stack:
+            stack.callback(self._executor.remove_node, self._node)
+            stack.callback(lambda: self._outputs.close(_HURRIED_CLOSE_S if stop else _CLOSE_S))
+            stack.callback(self._builder.close)
+            stack.enter_context(self._worker)
+            expected = [*OUTPUT_TYPES.values(), *self._types().values()]
+            packages = map(message_packages.package_of, expected)
+            self._builder.build(packages if self._bags else message_packages.known_packages())
+            self._serve(stop, ready)
+            # The middleware may still be handing over what came before the signal.
+            for _ in range(_LAST_DRAINS):
+                time.sleep(_QUICK_PERIOD_S)
+                if not self._intake.drain(is_last=True):
+                    break
+            self._backlog.tell(Command.END)
+            return self._end_session(stop)
+
+    def tell(self, command: Command) -> None:
+        """Have a command take effect just after the messages that have arrived."""
+        self._intake.drain()
+        self._backlog.tell(command)
+
+    def _serve(self, stop: Stop, ready: str) -> None:
         ready_at, chores_at = time.monotonic() + _DISCOVERY_S, 0.0
-        try:
-            while not stop and not self._is_over():
-                began = time.monotonic()
-                self._receive()
-                if began >= chores_at:
-                    chores_at = began + _CHORES_S
-                    self._do_chores()
-                if not self._is_ready and began >= ready_at:
-                    self._is_ready = True
-                    self._health.restart()
-                    print(ready, flush=True)
-                period_s = _QUICK_PERIOD_S if self._outputs.wanted else _PERIOD_S
-                self._process(until=began + _PERIOD_S)
-                self._report()
-                if not self._intake.backlog:
-                    self._outputs.give_way(_PERIOD_S)
-                has_work = self._session and self._intake.backlog and not self._is_looking_ahead
-                if not (has_work and self._has_room()):
-                    time.sleep(max(0.0, began + period_s - time.monotonic()))
-            self._end_session(stop)
-        finally:
-            try:
-                if self._session:
-                    self._session.pipeline.close()
-            finally:
-                self._outputs.close(_HURRIED_CLOSE_S if stop else _CLOSE_S)
-                self._executor.remove_node(self._node)
+        while not stop and not self._is_over():
+            began = time.monotonic()
+            self._receive()
+            if not self._is_ready and began >= ready_at and not self._builder.is_busy:
+                self._outputs.advertise()
+                self._subscribe()
+                self._is_ready = True
+                self._health.restart()
+                print(ready, flush=True)
+            if began >= chores_at:
+                chores_at = began + _CHORES_S
+                self._do_chores()
+            period_s = _QUICK_PERIOD_S if self._outputs.wanted else _PERIOD_S
+            self._watch()
+            has_more = self._worker.work(began + _PERIOD_S, self._has_room, may_wait=True)
+            self._report()
+            if not self._backlog:
+                self._outputs.give_way(_PERIOD_S)
+            if not has_more:
+                time.sleep(max(0.0, began + period_s - time.monotonic()))
 
     def _do_chores(self) -> None:
         playback = self._follower.announced()
@@ -129,7 +163,7 @@ class Live:
         if has_changed or playback or not self._is_subscribed:
             self._subscribe()
         if self._brake:
-            self._brake.update(self._intake.backlog_bytes)
+            self._brake.update(self._backlog.bytes)
             # A bag's topics are rightly silent while its player starts or pauses, and at its end.
             if has_changed or self._brake.is_on or self._has_ended():
                 self._health.restart()
@@ -143,9 +177,9 @@ class Live:
         """Give a playback a plan of its own, unless it has been under way since we started."""
         if self._announced or self._session:
             self._end_session(None)
-            self._intake.subscribe({}, fresh=False)
             self._offers.clear()
         self._playback = self._announced = playback
+        self._worker.planner = replace(self._worker.planner, names=playback.names)
         self._health.restart()
 
     def _subscribe(self) -> None:
@@ -153,31 +187,45 @@ class Live:
         expected = self._playback.offers if self._playback else {}
         # A topic that has gone keeps its stream, and its subscription for when it is back.
         self._offers |= expected | offered
-        self._description = self._describe()
-        if self._session:
-            self._session.admit(self._description)
-        wanted = {topic: self._offers[topic] for topic in self._topics().values()}
+        types = self._types()
+        self._description = self._worker.planner.describe(types)
+        if types != self._told_types:
+            self._told_types = types
+            self._backlog.tell(types)
+        self._intake.rig_topics = wanted = set(self._topics().values())
+        if self._writer:
+            known = self._session.plan.rig.topics.values() if self._session else ()
+            wanted = wanted | choose_others(types, wanted.union(known), self._settings)[0]
         fresh = self._is_ready or bool(self._bags)
-        self._is_subscribed = self._intake.subscribe(wanted, fresh)
+        self._is_subscribed = self._intake.subscribe({t: self._offers[t] for t in wanted}, fresh)
 
     def _receive(self) -> None:
         now = time.monotonic()
-        later: set[str] = set()
         if self._session and now < self._drain_all_at:
-            later = self._session.unhurried_topics()
+            has_news = self._intake.drain(only=self._session.awaited_topics())
         else:
             self._drain_all_at = now + _UNHURRIED_PERIOD_S
-        if self._intake.drain(but=later):
+            has_news = self._intake.drain()
+        stood_s, self._received_at = max(0, now - self._received_at - _LONGEST_TURN_S), now
+        if has_news:
             self._flush_at = now + self._settings.max_lag_ns / 1e9
-        if self._session is None and self._intake.backlog:
+        elif self._flush_at:
+            self._flush_at += stood_s
+            # Silence from our player only means that it is held up.
+            if now >= self._flush_at and not (self._announced and self._follower.has_player):
+                self._flush_at = None
+                self._backlog.tell(Command.SILENCE)
+        if self._session is None:
             if self._first_at is None and self._has_data():
                 self._first_at = now
+            elif self._first_at is None and self._backlog.spool:
+                self._bytes_before_first = self._backlog.bytes
             if self._is_time_to_plan(now):
                 self._plan()
                 self._subscribe()
 
     def _is_time_to_plan(self, now: float) -> bool:
-        if self._intake.backlog_bytes > _PLANNING_BYTES:
+        if self._backlog.bytes - self._bytes_before_first > _PLANNING_BYTES:
             return True
         if self._first_at is None:
             return False
@@ -190,65 +238,41 @@ class Live:
         return now >= self._first_at + _PLANNING_S
 
     def _plan(self) -> None:
-        sinks: list[OpenSink] = [self._outputs.open, self._health.open]
-        sinks += [self._writer.open] if self._writer else []
-        description = self._description
-        if not self._playback and self._settings.anchor == "auto":
-            description = without_unused_images(description, self._heard())
-        self._session = Session(
-            description, self._settings, self._intake, self._bags, sinks, self._calibration
-        )
+        make_synchroniser = None
+        if self._settings.sync == "message_filters":
+            from mvsec_bridge.nodes.live.stock_sync import StockSynchroniser
 
-    def _process(self, until: float) -> None:
-        session, backlog = self._session, self._intake.backlog
-        if session is None:
-            return
-        may_wait = self._intake.backlog_bytes <= _PLANNING_BYTES
-        self._is_looking_ahead = not session.look_ahead(may_wait)
-        if self._is_looking_ahead:
-            return
-        while backlog and self._has_room():
-            session.feed_batch()
-            if time.monotonic() >= until:
-                break
-        is_silent = not backlog and self._flush_at and time.monotonic() >= self._flush_at
-        # Silence from our player only means that it is held up.
-        if is_silent and not (self._announced and self._follower.has_player):
-            self._flush_at = None
-            session.pipeline.flush()
+            make_synchroniser = StockSynchroniser
+        sinks = [self._outputs.open, self._health.open]
+        self._worker.begin(self._types(), self._heard(), sinks, make_synchroniser)
+
+    def _watch(self) -> None:
+        """A player's messages are safe in their bag, and the first seconds wait on purpose."""
+        is_waiting = self._session is None and (self._first_at or not self._has_anything())
+        self._worker.watch(is_patient=bool(is_waiting) or self._holds_back_player())
+        self._outputs.is_shedding = self._writer is not None and self._writer.is_behind
 
     def _report(self) -> None:
         if self._announced and self._is_subscribed and self._is_ready:
-            intake = self._intake
-            counts = intake.passed.copy()
+            counts = self._backlog.passed.copy()
             # The player stays less far ahead than a camera's clock needs.
-            if self._is_looking_ahead:
-                counts.update(tap.topic for _, tap, _ in intake.backlog)
-            passed = {topic: counts[topic] for topic in intake.taps}
-            self._follower.report(self._announced, passed, idle=not intake.backlog)
+            if self._worker.is_looking_ahead:
+                counts.update(channel.topic for _, channel, _ in self._backlog)
+            passed = {topic: counts[topic] for topic in self._intake.taps}
+            self._follower.report(self._announced, passed, idle=not self._backlog)
 
-    def _end_session(self, stop: Stop | None) -> None:
-        """Process all that has arrived. After a signal, count what there is no time for."""
-        intake = self._intake
-        intake.drain()
-        if self._session is None and self._has_data():
+    def _end_session(self, stop: Stop | None) -> bool:
+        """Stop the intake and process all that has arrived, unless a second signal comes."""
+        self._intake.drain(is_last=True)
+        if self._session is None and self._has_anything():
             self._plan()
-        if self._session:
-            self._session.look_ahead(may_wait=False)
-        deadline = None
-        while self._session and intake.backlog:
-            if stop and deadline is None:
-                deadline = time.monotonic() + _SHUTDOWN_S
-            if deadline and time.monotonic() > deadline:
-                intake.abandon()
-            self._session.feed_batch()
-        session, self._session, self._first_at = self._session, None, None
-        if session:
-            session.pipeline.close()
-        intake.clear()
+        self._intake.subscribe({}, fresh=False)
+        self._first_at, self._bytes_before_first, self._told_types = None, 0, {}
+        self._outputs.is_shedding = bool(stop and self._backlog.spool)
+        return self._worker.end(lambda: stop is not None and stop.is_urgent)
 
     def _is_over(self) -> bool:
-        return bool(self._bags) and self._has_ended() and not self._intake.backlog
+        return bool(self._bags) and self._has_ended() and not self._backlog
 
     def _has_ended(self) -> bool:
         """Tell whether a player has come and gone."""
@@ -256,24 +280,35 @@ class Live:
         self._has_played |= is_playing or self._first_at is not None
         return self._has_played and not is_playing
 
-    def _has_room(self) -> bool:
+    def _holds_back_player(self) -> bool:
         expected = self._announced.offers.values() if self._announced else ()
-        if any(offer.reliable and not offer.latched for offer in expected):
-            return max(self._queue_fill(), self._outputs.fill) < _FULL_WITH_PLAYER
-        return self._queue_fill() < _FULL
+        is_reliable = any(offer.reliable and not offer.latched for offer in expected)
+        return is_reliable and self._follower.has_player
+
+    def _has_room(self) -> bool:
+        """A player that can be held back waits for the outputs too."""
+        return self._outputs.fill < _OUTPUTS_ROOM or not self._holds_back_player()
 
     def _queue_fill(self) -> float:
         return self._writer.queue_fill() if self._writer else 0.0
 
     def _topics(self) -> dict[str, str]:
-        if self._session:
-            return self._session.topics
-        return {stream: topic.name for stream, topic in self._description.streams.items()}
+        """Return the topic of each stream, also of those that a session behind has yet to meet."""
+        topics = {stream: topic.name for stream, topic in self._description.streams.items()}
+        if self._session is None:
+            return topics
+        known = self._session.plan.rig.topics
+        new = {
+            s: name for s, name in topics.items() if s not in known and name not in known.values()
+        }
+        return self._session.topics | new
 
     def _data_topics(self) -> set[str]:
-        """Return the topics that can begin a recording: TF and CameraInfo alone do not."""
-        topics = self._topics().items()
-        return {topic for s, topic in topics if STREAMS[s].kind not in ("tf", "camera_info")}
+        """Return the topics that begin a recording. A recorder's others wait for one of these."""
+        kinds = _CAMERAS_AND_LIDAR
+        if self._playback or self._writer is None:
+            kinds += ("imu", "pose", "triggers")
+        return {topic for s, topic in self._topics().items() if STREAMS[s].kind in kinds}
 
     def _heard(self) -> set[str]:
         return {topic for topic, tap in self._intake.taps.items() if tap.received}
@@ -281,14 +316,15 @@ class Live:
     def _has_data(self) -> bool:
         return not self._heard().isdisjoint(self._data_topics())
 
-    def _topic_infos(self) -> list[TopicInfo]:
-        return [TopicInfo(name, offer.type) for name, offer in sorted(self._offers.items())]
+    def _has_anything(self) -> bool:
+        """TF and CameraInfo alone are not worth an episode."""
+        topics = self._topics().items()
+        return bool(
+            self._heard() - {t for s, t in topics if STREAMS[s].kind in ("tf", "camera_info")}
+        )
 
-    def _describe(self) -> Description:
-        description = describe("live", self._topic_infos(), self._settings, not self._playback)
-        if self._playback:
-            description.scene, description.trajectory, description.dataset = self._playback.names
-        return description
+    def _types(self) -> Types:
+        return {name: offer.type for name, offer in self._offers.items()}
 
 
 def _remapped(node: Any, settings: Settings) -> Settings:

@@ -125,16 +125,11 @@ class Outputs:
     """``wanted`` holds the outputs with a subscriber. ``skipped`` counts frames not published."""
 
     def __init__(self, node: Any) -> None:
-        topics = OUTPUT_TYPES
-        try:
-            message_packages.build([message_packages.package_of(types.EVENT_ARRAY)])
-        except (BridgeError, OSError) as error:
-            log.warning("The events outputs are off. %s", error)
-            topics = {name: kind for name, kind in topics.items() if kind != types.EVENT_ARRAY}
-        self._publishers = {
-            name: node.create_publisher(message_packages.message_class(kind), name, _DEPTH)
-            for name, kind in topics.items()
-        }
+        self._node = node
+        self._publishers: dict[str, Any] = {}
+        self.advertise()
+        self.is_shedding = False
+        """Whether frames are passed over, so that a recorder can catch up."""
         self.wanted: list[str] = []
         self.published = self.skipped = 0
         self._queue: queue.Queue[tuple[Match, _Run, int] | None] = queue.Queue()
@@ -143,6 +138,14 @@ class Outputs:
         self._is_closed = False
         self._thread = threading.Thread(target=self._publish_all, name="outputs", daemon=True)
         self._thread.start()
+
+    def advertise(self) -> None:
+        """Offer the outputs whose types are installed by now."""
+        for name, kind in OUTPUT_TYPES.items():
+            is_there = not message_packages.missing([message_packages.package_of(kind)])
+            if is_there and name not in self._publishers:
+                kind = message_packages.message_class(kind)
+                self._publishers[name] = self._node.create_publisher(kind, name, _DEPTH)
 
     def look_for_subscribers(self) -> None:
         self.wanted = [name for name, p in self._publishers.items() if p.get_subscription_count()]
@@ -158,6 +161,9 @@ class Outputs:
     def offer(self, match: Match, run: "_Run", events: int) -> None:
         """Queue a frame that keeps about this many events in memory."""
         if not self.wanted:
+            return
+        if self.is_shedding:
+            self.skipped += 1
             return
         if self.fill < 1:
             self._events_in += events

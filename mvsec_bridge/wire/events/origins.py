@@ -5,7 +5,6 @@ many. The packet that came quickest tells the origin best.
 """
 
 from collections import defaultdict, deque
-from collections.abc import Container
 from statistics import median_low
 from typing import NamedTuple
 
@@ -27,7 +26,7 @@ _NS_PER_NS_OF_DRIFT = 10_000
 _MAX_DRIFT_NS = 2 * NS_PER_S
 _REMEMBERED = 16
 
-_NEVER_WRAPS_NS = 2**66
+_NEVER_WRAPS_NS = 2**63
 # No sensor has run for ten years, so such a time counts from the epoch.
 _EPOCH_TIME_NS = 10 * 365 * 86_400 * NS_PER_S
 
@@ -97,20 +96,20 @@ class Opening:
             self.stamps_ns.add(packet.stamp_ns)
 
 
-class _Clock(NamedTuple):
+class Clock(NamedTuple):
     """One run of a sensor's clock. ``stamps_ns`` are the headers that it was estimated from."""
 
     began_ns: int
     origin_ns: int
     period_ns: int
-    stamps_ns: Container[int]
+    stamps_ns: set[int]
 
 
 class Origins:
     """The clocks of one recording's cameras. Those that agree within 10 ms are one clock."""
 
     def __init__(self) -> None:
-        self._clocks: dict[str, deque[_Clock]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
+        self.clocks: dict[str, deque[Clock]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
 
     def add(self, camera: str, opening: Opening) -> None:
         """Give all that are known before the first ``find``."""
@@ -123,33 +122,33 @@ class Origins:
         delays_ns = (reading.delay_ns(origin_ns) for reading in readings)
         origin_ns += min(delay_ns for delay_ns in delays_ns if delay_ns > -_MAX_LEAD_NS)
         began_ns = median_low(reading.stamp_ns for reading in readings)
-        clock = _Clock(began_ns, origin_ns, readings[0].period_ns, opening.stamps_ns)
-        self._clocks[camera].appendleft(clock)
+        clock = Clock(began_ns, origin_ns, readings[0].period_ns, opening.stamps_ns)
+        self.clocks[camera].appendleft(clock)
 
     def find(self, camera: str, reading: Reading, is_new: bool) -> int:
         """Return a packet's origin, give or take whole periods.
 
         ``is_new`` says that the driver has started again, so that an old clock fits only by chance.
         """
-        clocks = self._clocks[camera]
+        clocks = self.clocks[camera]
         known = [clock for clock in clocks if reading.stamp_ns in clock.stamps_ns]
         known = known or [clock for clock in clocks if not is_new and _fits(clock, reading)]
         if not known:
             stamp_ns, sensor_ns, period_ns = reading
-            known = [_Clock(stamp_ns, stamp_ns - sensor_ns, period_ns, {stamp_ns})]
+            known = [Clock(stamp_ns, stamp_ns - sensor_ns, period_ns, {stamp_ns})]
             clocks.appendleft(known[0])
         own = known[0]
         # The clock that began first leads, so a camera that joins later moves no other.
         return min(
             (clock.began_ns, clock.origin_ns)
-            for others in self._clocks.values()
+            for others in self.clocks.values()
             for clock in others
             if clock.period_ns == own.period_ns
             and abs(_centred(clock.origin_ns - own.origin_ns, own.period_ns)) <= _SHARED_NS
         )[1]
 
 
-def _fits(clock: _Clock, reading: Reading) -> bool:
+def _fits(clock: Clock, reading: Reading) -> bool:
     age_ns = reading.stamp_ns - clock.began_ns
     drift_ns = min(max(0, age_ns) // _NS_PER_NS_OF_DRIFT, _MAX_DRIFT_NS)
     return (

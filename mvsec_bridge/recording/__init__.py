@@ -1,0 +1,1 @@
+"""A live recording without ROS: its backlog, the spool behind it, and the way into a pipeline."""

@@ -1,0 +1,64 @@
+"""A mark: all that ``recover`` needs to take up a recording at one position of its spool."""
+
+import json
+from typing import Any
+
+import msgspec
+
+from mvsec_bridge.model.calibration import parse_calibration
+from mvsec_bridge.model.plan import Plan
+from mvsec_bridge.model.settings import Settings
+from mvsec_bridge.pipeline.dataset_sink import DatasetSink, WriterMark
+from mvsec_bridge.recording.entries import Types
+from mvsec_bridge.recording.planner import Planner
+from mvsec_bridge.recording.session import Session, Taken
+from mvsec_bridge.wire.batches import DecoderMark
+
+
+class SessionMark(msgspec.Struct):
+    plan: str
+    types: Types
+    decoder: DecoderMark
+    last_packets: dict[str, Taken]
+
+    @staticmethod
+    def of(session: Session) -> "SessionMark":
+        decoder = session.decoder.mark()
+        # After a jump of the clock, indexes start again.
+        for stream, index in session.pipeline.first_indexes.items():
+            decoder.counts[stream] = decoder.counts.get(stream, 0) - index
+        plan = json.dumps(session.plan.to_json())
+        return SessionMark(plan, session.types, decoder, session.last_packets)
+
+    def resume(self, planner: Planner, writer: DatasetSink) -> Session:
+        session = Session(planner, self.types, Plan.from_json(json.loads(self.plan)), writer)
+        session.decoder.resume(self.decoder)
+        session.resume(self.last_packets)
+        return session
+
+
+class Mark(msgspec.Struct):
+    """Without a ``session``, no plan had been made yet."""
+
+    position: int
+    settings: dict[str, Any]
+    calibration: str | None
+    names: tuple[str, str, str] | None
+    session: SessionMark | None
+    writer: WriterMark
+
+    @staticmethod
+    def of(position: int, planner: Planner, session: Session | None, writer: WriterMark) -> "Mark":
+        calibration = json.dumps(planner.calibration.to_json()) if planner.calibration else None
+        # The files may be gone by then, and their folders are nobody's business.
+        settings: dict[str, Any] = planner.settings.to_json() | {"calibration": []}
+        marked = SessionMark.of(session) if session else None
+        return Mark(position, settings, calibration, planner.names, marked, writer)
+
+    @property
+    def planner(self) -> Planner:
+        calibration = parse_calibration(self.calibration) if self.calibration else None
+        return Planner(Settings.from_json(self.settings), calibration, self.names)
+
+    def to_bytes(self) -> bytes:
+        return msgspec.msgpack.encode(self)
