@@ -1,10 +1,10 @@
 """What every storage format is reduced to: channels, and chunks that load on their own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from mvsec_bridge.model.samples import Loss
 
@@ -35,6 +35,19 @@ class BagTopic:
     last_ns: int | None = None
     qos: str = ""
     latched: bool = False
+
+
+class Messages(Protocol):
+    """Bags, or whatever gives messages as they do. ``losses`` grows as ``messages`` is read."""
+
+    topics: list[BagTopic]
+    first_ns: int
+    last_ns: int
+    losses: list[Loss]
+
+    def messages(
+        self, topics: Iterable[BagTopic], start_ns: int | None = None, end_ns: int | None = None
+    ) -> Iterator[tuple[BagTopic, int, bytes]]: ...
 
 
 def full_name(topic: str) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from mvsec_bridge.episodes.format import layout
 from mvsec_bridge.episodes.format.card import Listing
-from mvsec_bridge.episodes.format.manifest import load_manifests
+from mvsec_bridge.episodes.format.manifest import load_manifest, load_manifests
 from mvsec_bridge.episodes.read.reader import EpisodeReader
 from mvsec_bridge.geometry.view import View, views_of
 from mvsec_bridge.model.calibration import Calibration
@@ -24,6 +24,21 @@ class StoredEpisode(EpisodeReader):
     @cached_property
     def views(self) -> dict[str, View]:
         return views_of(self.manifest.plan)
+
+    @property
+    def dataset(self) -> Path:
+        return self._dataset
+
+    @cached_property
+    def neighbours(self) -> list[EpisodeReader]:
+        """The finished episodes of the same recording just before and after this one."""
+        ids, found = layout.episode_ids(self._dataset), []
+        for side in ([i for i in ids if i < self.id][::-1], [i for i in ids if i > self.id]):
+            manifests = (load_manifest(self._dataset, episode_id) for episode_id in side)
+            own = next((m for m in manifests if m.source == self.manifest.source), None)
+            if own and own.state != "open":
+                found.append(EpisodeReader(self._dataset, own))
+        return found
 
     def track(self) -> PoseTrack | None:
         """Return the poses of the left view, from which the rows' poses were interpolated."""

@@ -2,19 +2,18 @@
 
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from mvsec_bridge.dataset.stored import Store, StoredEpisode
 from mvsec_bridge.episodes.format.schema import MISSING_NS
+from mvsec_bridge.export.formats import format_named
 from mvsec_bridge.export.frames import Progress, event_counts, stamps_ns
+from mvsec_bridge.export.left_out import name_left_out
 from mvsec_bridge.export.scratch import scratch_in
 from mvsec_bridge.model.errors import DatasetError, SettingsError
 
 log = logging.getLogger(__name__)
-
-Write = Callable[[StoredEpisode, Path, Progress], None]
-_NEEDS = {"tum": ("images", "depth"), "dsec": ("events",)}
 
 
 def export(
@@ -24,56 +23,33 @@ def export(
     episodes: Sequence[int] = (),
     progress: Progress = lambda fraction: None,
 ) -> list[int]:
-    """Write ``tum``, ``text``, ``dsec`` or ``rerun``, and return the ids of the episodes written.
+    """Write one of ``FORMATS``, and return the ids of the episodes written.
 
-    One episode goes to ``output`` itself. With several, that is a folder with a folder, or for
-    Rerun a file, for each.
+    One episode goes to ``output`` itself. With several, that is a folder with a folder or a file
+    for each.
     """
-    write, output = _writer(to), Path(os.path.abspath(output))
+    format, output = format_named(to), Path(os.path.abspath(output))
+    write = format.write
     chosen = _choose(Store(dataset), to, episodes)
-    is_file = to == "rerun" and len(chosen) == 1
+    is_file = bool(format.suffix) and len(chosen) == 1
     _check_new(output, is_file)
     output.parent.mkdir(parents=True, exist_ok=True)
     with scratch_in(output.parent) as scratch:
-        whole = scratch / "whole"
+        # A ROS 2 bag names its files after its folder.
+        whole = scratch / output.name
         for done, episode in enumerate(chosen):
 
             def report(fraction: float, done: int = done) -> None:
                 progress((done + fraction) / len(chosen))
 
-            name = f"{episode.id:06d}{'.rrd' if to == 'rerun' else ''}"
+            name = f"{episode.id:06d}{format.suffix}"
             write(episode, whole / name if len(chosen) > 1 else whole, report)
-            _name_outliers(episode)
+            name_left_out(episode.manifest, format)
         # Renaming would replace a file that has appeared meanwhile, but never a filled folder.
         if is_file:
             output.touch(exist_ok=False)
         whole.rename(output)
     return [episode.id for episode in chosen]
-
-
-def _writer(to: str) -> Write:
-    if to in ("tum", "text"):
-        from mvsec_bridge.export.folders import write_text, write_tum
-
-        return write_tum if to == "tum" else write_text
-    if to == "dsec":
-        from mvsec_bridge.export.dsec import write_dsec
-
-        return write_dsec
-    if to == "rerun":
-        from mvsec_bridge.export.rerun import write_rerun
-
-        return write_rerun
-    raise SettingsError(f"Cannot export to {to!r}. Give tum, text, dsec or rerun.")
-
-
-def _name_outliers(episode: StoredEpisode) -> None:
-    records = episode.manifest.streams.items()
-    if counts := [f"{record.outliers} of {name}" for name, record in records if record.outliers]:
-        log.warning(
-            "Episode %d has outliers: %s. All but events within its time are left out.",
-            *(episode.id, ", ".join(counts)),
-        )
 
 
 def _check_new(output: Path, is_file: bool) -> None:
@@ -85,14 +61,22 @@ def _check_new(output: Path, is_file: bool) -> None:
         raise DatasetError(f"{output} exists, and export never overwrites. Give a new path.")
 
 
-def _choose(store: Store, to: str, ids: Sequence[int]) -> list[StoredEpisode]:
+def episodes_of(store: Store, ids: Sequence[int]) -> list[StoredEpisode]:
+    """Return the episodes with these ids, or all without any."""
     known = [episode.id for episode in store.episodes]
+    if not known:
+        raise DatasetError(f"{store.path} has no finished episode. Run mvsec-bridge recover.")
     if unknown := sorted(set(ids) - set(known)):
         raise SettingsError(
             f"{store.path} has no episode {unknown[0]}. Give one of {known!s:.200} with --episode."
         )
-    wanted = [episode for episode in store.episodes if not ids or episode.id in ids]
-    parts = _NEEDS.get(to, ("events", "images", "depth"))
+    return [episode for episode in store.episodes if not ids or episode.id in ids]
+
+
+def _choose(store: Store, to: str, ids: Sequence[int]) -> list[StoredEpisode]:
+    wanted = episodes_of(store, ids)
+    if not (parts := format_named(to).needs):
+        return wanted
     needs = " or ".join(parts)
     chosen = [episode for episode in wanted if any(_has(episode, part) for part in parts)]
     if not chosen:

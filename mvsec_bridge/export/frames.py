@@ -1,15 +1,17 @@
 """The pictures in an episode's rows, each once."""
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from mvsec_bridge.dataset.stored import StoredEpisode
 from mvsec_bridge.episodes.format.frame_cells import row_depth
 from mvsec_bridge.episodes.format.schema import DEPTH_COLUMNS, JPEG_COLUMNS, MISSING_NS
-from mvsec_bridge.model.samples import Array
+from mvsec_bridge.model.samples import Array, Events
 from mvsec_bridge.model.streams import SIDES, Kind, stream_of
 
 Progress = Callable[[float], None]
@@ -36,6 +38,18 @@ def event_counts(episode: StoredEpisode) -> dict[str, int]:
         for side, record in records.items()
         if record and record.written > record.outliers
     }
+
+
+def event_windows(chunks: Iterable[Events], window_ns: int) -> Iterator[tuple[int, Events]]:
+    """Regroup events into windows of fixed length, each with the time of its end."""
+    pieces = (
+        (int(numbers[start]), events[start:stop])
+        for events in chunks
+        for numbers in [events.t_ns // window_ns]
+        for start, stop in pairwise([0, *(np.flatnonzero(np.diff(numbers)) + 1), len(events)])
+    )
+    for number, group in groupby(pieces, key=lambda piece: piece[0]):
+        yield (number + 1) * window_ns, Events.concatenate([events for _, events in group])
 
 
 def pictures(

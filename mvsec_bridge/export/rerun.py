@@ -3,17 +3,15 @@
 import logging
 import os
 import uuid
-from collections.abc import Iterator
-from itertools import groupby, pairwise
 from pathlib import Path
 
 import numpy as np
 
 from mvsec_bridge.dataset.stored import StoredEpisode
-from mvsec_bridge.export.frames import Progress, event_counts, pictures
+from mvsec_bridge.export.frames import Progress, event_counts, event_windows, pictures
 from mvsec_bridge.geometry.lidar.clouds import points_m
 from mvsec_bridge.model.errors import DatasetError, MessageError, MissingExtraError
-from mvsec_bridge.model.samples import Array, Cloud, Events
+from mvsec_bridge.model.samples import Array, Cloud
 from mvsec_bridge.model.streams import CAMERAS, SIDES
 
 try:
@@ -129,7 +127,7 @@ class _Recording:
     def add_events(self, progress: Progress) -> None:
         done, total = 0, sum(event_counts(self.episode).values())
         for side in SIDES:
-            for end_ns, events in _windows(self.episode.regular_events(side)):
+            for end_ns, events in event_windows(self.episode.regular_events(side), _WINDOW_NS):
                 xy = np.column_stack(self.episode.views[side].event_xy(events.x, events.y))
                 xy += _CENTRE_PX
                 colours = _OFF_AND_ON_RGBA.take(events.p)
@@ -156,15 +154,3 @@ class _Recording:
         self._unflushed_bytes += size_bytes
         if self._unflushed_bytes > _FLUSH_BYTES:
             self.flush()
-
-
-def _windows(chunks: Iterator[Events]) -> Iterator[tuple[int, Events]]:
-    """Regroup events into windows of fixed length, each with the time of its end."""
-    pieces = (
-        (int(numbers[start]), events[start:stop])
-        for events in chunks
-        for numbers in [events.t_ns // _WINDOW_NS]
-        for start, stop in pairwise([0, *(np.flatnonzero(np.diff(numbers)) + 1), len(events)])
-    )
-    for number, group in groupby(pieces, key=lambda piece: piece[0]):
-        yield (number + 1) * _WINDOW_NS, Events.concatenate([events for _, events in group])

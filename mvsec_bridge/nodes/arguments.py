@@ -19,7 +19,11 @@ SETTINGS = {
 BRIDGE = {"bag": "The bags that are played, as A,B. The node exits at their end."}
 RECORDER = {"output": "The dataset to write or add to. By default, a new dated folder.", **BRIDGE}
 PLAYER = {
-    "bag": "Bags to play as one recording, as A,B.",
+    "bag": "Bags to play as one recording, as A,B. Or a dataset.",
+    "episode": "A dataset's episodes to play, as 0,2. By default, all in turn.",
+    "start": "Seconds into the recording, or into each episode, to start at.",
+    "end": "Seconds into the recording, or into each episode, to end at.",
+    "only": "The topics to play, as /imu,/davis/left/*. By default, all.",
     "rate": "Speed, as a multiple of real time. 0 is as fast as the recorder takes it.",
     "loop": "Play again and again.",
     "repeat": "Play this many times.",
@@ -36,6 +40,12 @@ RIG_TF = {
 def paths(value: Any) -> tuple[Path, ...]:
     """Read a list of paths, or text with commas between them."""
     return tuple(OPTIONS["calibration"].parse(value)) if value else ()
+
+
+def words(value: Any) -> list[str]:
+    """Read a list, or text with commas or spaces between its items."""
+    items = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    return [word for item in items for word in str(item).replace(",", " ").split()]
 
 
 def flag(given: Mapping[str, Any], name: str) -> bool:

@@ -1,4 +1,4 @@
-"""The ``player`` node: ROS 1 and ROS 2 bags onto ROS 2 topics, without loss."""
+"""The ``player`` node: ROS 1 bags, ROS 2 bags or a dataset onto ROS 2 topics, without loss."""
 
 import itertools
 from collections.abc import Sequence
@@ -8,12 +8,13 @@ from mvsec_bridge.model.errors import InputError, SettingsError
 from mvsec_bridge.nodes import arguments
 from mvsec_bridge.nodes.process import Stop, ros_node, take_parameters
 from mvsec_bridge.runtime.entry_point import run_executable
+from mvsec_bridge.text.config import load_settings
 
 
 def play(ros_args: Sequence[str] = (), **flags: Any) -> None:
     stop = Stop()
     with ros_node("player", ros_args) as node:
-        from mvsec_bridge.bags import open_bags
+        from mvsec_bridge.nodes.play import selection
         from mvsec_bridge.nodes.play.playback import Playback
         from mvsec_bridge.nodes.play.playing import Player, cdr_messages
 
@@ -30,17 +31,29 @@ def play(ros_args: Sequence[str] = (), **flags: Any) -> None:
             choices = ", ".join(arguments.WAIT_FOR)
             raise SettingsError(f"Cannot use {whom!r} for wait_for: give one of {choices}.")
 
-        bags = open_bags(paths)
-        playback = Playback.of(bags, paths, reliable=not arguments.flag(given, "best_effort"))
+        span = load_settings(start=given.get("start"), end=given.get("end")).span
+        recordings, names = selection.open_recordings(paths, _episodes(given.get("episode")))
+        selection.check_start(recordings, span)
+        topics = selection.choose_topics(recordings, arguments.words(given.get("only")))
+        playback = Playback.of_topics(topics, names, not arguments.flag(given, "best_effort"))
         player = Player(node, playback, stop, arguments.flag(given, "clock"))
         types = {name: offer.type for name, offer in player.offers.items()}
         problems: dict[str, str] = {}
         player.wait_for(whom)
         for _ in itertools.takewhile(lambda _: not stop, passes):
-            player.play(cdr_messages(bags, types, problems), rate)
+            for recording in recordings:
+                player.play(cdr_messages(recording, types, problems, span), rate)
         player.finish()
-        if damage := [*(loss.detail for loss in bags.losses), *problems.values()]:
+        losses = [loss.detail for recording in recordings for loss in recording.losses]
+        if damage := [*losses, *problems.values()]:
             raise InputError(f"Not all of the bag could be played. {damage[0]}")
+
+
+def _episodes(value: Any) -> list[int]:
+    try:
+        return list(map(int, arguments.words(value)))
+    except ValueError:
+        raise SettingsError(f"Cannot use {value!r} for episode: give numbers, as 0,2.") from None
 
 
 def main() -> None:

@@ -1,10 +1,11 @@
 """Samples to serialised messages, in CDR unless ``ros1`` is set."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from mvsec_bridge.model.samples import Array, CameraInfo, Cloud, Events, Imu
+from mvsec_bridge.model.samples import Array, CameraInfo, Cloud, Events, Imu, Poses, Triggers
 from mvsec_bridge.wire import types
 from mvsec_bridge.wire.clouds import DATATYPES, PointCloud, PointField, write_cloud
 from mvsec_bridge.wire.events.arrays import PIECE_EVENTS, blank_records, write_records
@@ -21,6 +22,7 @@ from mvsec_bridge.wire.events.words import (
 )
 from mvsec_bridge.wire.fields import NS_PER_S, Writer
 from mvsec_bridge.wire.series import EXTRA_COLUMNS, SHAPES, VALUE_COLUMNS
+from mvsec_bridge.wire.triggers import TRIGGER_RECORD
 
 _IMAGE_ENCODINGS = {
     ("uint8", 1): "mono8",
@@ -110,6 +112,39 @@ def pose(stamp_ns: int, values: Array, frame_id: str, ros1: bool = False) -> byt
     writer = _begin(stamp_ns, frame_id, ros1)
     writer.floats(values)
     return writer.finish()
+
+
+def transforms(sample: Poses) -> list[bytes]:
+    """Return a ``geometry_msgs/TransformStamped`` for each pose."""
+    return [_put_transform(Writer(False), sample, row).finish() for row in range(len(sample))]
+
+
+def tf(samples: Sequence[Poses]) -> bytes:
+    """Return a ``tf2_msgs/TFMessage`` of each sample's first pose."""
+    writer = Writer(ros1=False)
+    writer.numbers("I", len(samples))
+    for sample in samples:
+        _put_transform(writer, sample, 0)
+    return writer.finish()
+
+
+def _put_transform(writer: Writer, sample: Poses, row: int) -> Writer:
+    writer.header(sample.t_ns[row], sample.frame_id)
+    writer.text(sample.child_frame_id)
+    writer.floats(sample.values[row])
+    return writer
+
+
+def triggers(sample: Triggers, first_seq: int) -> list[bytes]:
+    """Return an ``EventPacket`` in the ``trigger`` encoding for each edge."""
+    records = np.zeros(len(sample), TRIGGER_RECORD)
+    records["id"], records["edge"] = sample.id, sample.edge * 0x80
+    messages = []
+    for row, t_ns in enumerate(sample.t_ns.tolist()):
+        writer, payload = Writer(ros1=False), _raw(records[row : row + 1])
+        write_packet(writer, Packet(t_ns, "", 0, 0, first_seq + row, t_ns, "trigger", 0, payload))
+        messages.append(writer.finish())
+    return messages
 
 
 def imu(sample: Imu, frame_id: str, ros1: bool = False) -> list[bytes]:

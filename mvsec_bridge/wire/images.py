@@ -112,6 +112,18 @@ def decode_compressed_image(data: Data, ros1: bool, kind: Kind, depth_scale: flo
     return Image(stamp_ns, as_kind(pixels, kind, description, depth_scale), frame_id)
 
 
+def stored_pixels(
+    pixels: Array, encoding: str, is_bigendian: int, depth_scale: float | None
+) -> Array:
+    """Undo ``decode_image``, for an encoding that has no mosaic, chroma or alpha."""
+    form = _FORMATS[encoding.lower()]
+    if pixels.dtype.kind == "f" and form.scalar == "u2":
+        pixels = np.rint(np.nan_to_num(pixels) * np.float32(depth_scale or _MILLIMETRES_PER_M))
+    # Swapping red and blue is its own inverse.
+    pixels = _to_rgb(pixels, form, encoding)
+    return pixels.astype((">" if is_bigendian else "<") + form.scalar, copy=False)
+
+
 def depth_in_metres(counts: Array, counts_per_m: float) -> Array:
     """Convert integer depth, in which 0 means unknown, to float32 metres and NaN."""
     depth_m = counts.astype(np.float32)

@@ -1,4 +1,4 @@
-"""ROS 1 messages to ROS 2's CDR: a rig's types field by field, and the rest through rosbags."""
+"""Between ROS 1 and ROS 2's CDR: a rig's types field by field, and the rest through rosbags."""
 
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
@@ -7,13 +7,21 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from mvsec_bridge.model.limits import MAX_DEFINITION_FIELDS
-from mvsec_bridge.model.samples import Array
-from mvsec_bridge.wire import types
+from mvsec_bridge.model.samples import Array, Events
+from mvsec_bridge.wire import encode, types
 from mvsec_bridge.wire.clouds import read_cloud, write_cloud
-from mvsec_bridge.wire.events.arrays import PIECE_EVENTS, blank_records, record_type, write_records
+from mvsec_bridge.wire.events.arrays import (
+    PIECE_EVENTS,
+    blank_records,
+    decode_event_arrays,
+    read_event_array,
+    record_type,
+    write_records,
+)
 from mvsec_bridge.wire.events.packet_fields import read_packet, write_packet
-from mvsec_bridge.wire.faults import MalformedError, OversizedError
+from mvsec_bridge.wire.faults import EncodingError, MalformedError, OversizedError
 from mvsec_bridge.wire.fields import Data, Reader, Writer
+from mvsec_bridge.wire.ros1_types import ros2_typestore
 from mvsec_bridge.wire.series import SHAPES, Shape
 
 if TYPE_CHECKING:
@@ -37,8 +45,29 @@ def to_cdr(type_name: str, data: Data, ros1_definition: str) -> bytes:
     return _copied(layout, data)
 
 
-def _copied(layout: str, data: Data) -> bytes:
-    reader, writer = Reader(data, ros1=True), Writer(ros1=False)
+def to_ros1(type_name: str, data: Data, ros2_definition: str) -> bytes:
+    """Convert one message to the type ``ros1_type(type_name)``. Raises ``MessageError``."""
+    from rosbags.serde import SerdeError
+
+    layout = types.layout_of(type_name)
+    if Reader(data, ros1=False).order != "<":
+        raise EncodingError("the message is big-endian")
+    if layout == types.EVENT_ARRAY:
+        array = read_event_array(data, ros1=False)
+        events = Events.concatenate(decode_event_arrays([data], False, lambda error: None))
+        events.width, events.height = array.width, array.height
+        return encode.events(events, array.stamp_ns, array.frame_id, ros1=True)
+    if layout in _COPIERS:
+        return _copied(layout, data, from_ros1=False)
+    try:
+        return bytes(ros2_typestore(type_name, ros2_definition).cdr_to_ros1(data, type_name))
+    except SerdeError:
+        problem = f"{len(data)} bytes do not fit the definition of {type_name}"
+        raise MalformedError(problem) from None
+
+
+def _copied(layout: str, data: Data, from_ros1: bool = True) -> bytes:
+    reader, writer = Reader(data, from_ros1), Writer(not from_ros1)
     _COPIERS[layout](reader, writer)
     reader.finish()
     return writer.finish()

@@ -273,7 +273,7 @@ def test_nothing_is_overwritten(dataset, tmp_path):
     for to, output in (("tum", tmp_path), ("dsec", tmp_path / "mine")):
         with pytest.raises(DatasetError, match="never overwrites"):
             export(dataset, to, output)
-    assert "Give tum, text" in error_line(
+    assert "ros2, tum, text" in error_line(
         cli("export", dataset, "--to", "csv", "-o", tmp_path / "a")
     )
     assert [path.read_text() for path in tmp_path.iterdir()] == ["keep"]

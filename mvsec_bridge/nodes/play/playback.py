@@ -20,6 +20,7 @@ from mvsec_bridge.bags import Bags, BagTopic
 from mvsec_bridge.bags.storage import full_name
 from mvsec_bridge.nodes.arguments import NAMESPACE
 from mvsec_bridge.nodes.live.graph import Inbox, Offer, node_names
+from mvsec_bridge.nodes.play.selection import Names, is_latched
 from mvsec_bridge.sources.names import names_from_path
 from mvsec_bridge.wire.types import ros2_type
 
@@ -40,19 +41,23 @@ class Playback:
     """The topics of some bags, and the scene, trajectory and dataset that their name gives."""
 
     offers: dict[str, Offer]
-    names: tuple[str, str, str]
+    names: Names
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @staticmethod
-    def of(bags: Bags, paths: Sequence[Path], reliable: bool = True) -> "Playback":
+    def of(bags: Bags, paths: Sequence[Path]) -> "Playback":
+        return Playback.of_topics(bags.topics, names_from_path(paths[0]), reliable=True)
+
+    @staticmethod
+    def of_topics(topics: Sequence[BagTopic], names: Names, reliable: bool) -> "Playback":
         # Where two types share a name, the one with more messages comes last and wins.
-        topics = sorted((topic for topic in bags.topics if topic.count), key=lambda t: t.count)
+        topics = sorted((topic for topic in topics if topic.count), key=lambda t: t.count)
         offers = {full_name(topic.name): _offer(topic, reliable) for topic in topics}
-        return Playback(offers, names_from_path(paths[0]))
+        return Playback(offers, names)
 
 
 def _offer(topic: BagTopic, reliable: bool) -> Offer:
-    latched = topic.latched or full_name(topic.name) == "/tf_static"
+    latched = is_latched(topic)
     return Offer(ros2_type(topic.type), reliable or latched, latched)
 
 

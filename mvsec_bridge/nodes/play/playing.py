@@ -14,12 +14,13 @@ from rclpy.qos import HistoryPolicy
 from rclpy.time import Time
 from rosgraph_msgs.msg import Clock
 
-from mvsec_bridge.bags import Bags
-from mvsec_bridge.bags.storage import full_name
+from mvsec_bridge.bags.storage import Messages, full_name
 from mvsec_bridge.model.errors import InputError, MessageError
+from mvsec_bridge.model.settings import Span
 from mvsec_bridge.nodes import message_packages
 from mvsec_bridge.nodes.live.graph import Offer
 from mvsec_bridge.nodes.play.playback import Leader, Playback
+from mvsec_bridge.nodes.play.selection import within
 from mvsec_bridge.nodes.process import Stop
 from mvsec_bridge.wire.transcode import to_cdr
 from mvsec_bridge.wire.types import kind_of, layout_of
@@ -35,10 +36,11 @@ _SETTLE_S = 1.0
 _ACKNOWLEDGE_S = 30.0
 _LINGER_S = 0.3
 _DEPTH = 100
+_WHOLE = Span()
 
 
 def cdr_messages(
-    bags: Bags, types: Mapping[str, str], problems: dict[str, str]
+    bags: Messages, types: Mapping[str, str], problems: dict[str, str], span: Span = _WHOLE
 ) -> Iterator[tuple[str, int, bytes]]:
     """Yield the messages of the topics in ``types``, and note each topic's first bad one."""
     names = {
@@ -46,7 +48,7 @@ def cdr_messages(
         for topic in bags.topics
         if layout_of(types.get(full_name(topic.name), "")) == layout_of(topic.type)
     }
-    for topic, log_ns, data in bags.messages(names):
+    for topic, log_ns, data in within(bags, names, span):
         try:
             cdr = to_cdr(topic.type, data, topic.definition) if topic.ros1 else data
         except MessageError as error:

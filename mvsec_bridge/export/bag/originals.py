@@ -1,0 +1,80 @@
+"""What a recording's ``other/`` knows of its streams: when each message came, and its envelope.
+
+Tables are cut into episodes by stamp, and ``other/`` by arrival. So near a cut, the message of a
+row may lie in the next episode's files, or the last one's.
+"""
+
+from array import array
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mcap.reader import SeekingReader
+
+from mvsec_bridge.model.messages import ENVELOPES
+from mvsec_bridge.model.streams import STREAMS
+from mvsec_bridge.wire.faults import WireError
+from mvsec_bridge.wire.fields import Reader
+
+Kept = tuple[int, int, bytes, int | None]
+"""The header's stamp, the arrival time, the bytes and, for an envelope, the length of its array."""
+
+
+@dataclass
+class Originals:
+    """One topic's messages in order of arrival. Whole ones stay in their files."""
+
+    stamps_ns: "array[int]" = field(default_factory=lambda: array("q"))
+    arrivals_ns: "array[int]" = field(default_factory=lambda: array("q"))
+    lengths: "array[int]" = field(default_factory=lambda: array("q"))
+    """Of the envelopes of events. Those differ in nothing else, and come by the million."""
+    frame_id: str = ""
+    envelopes: dict[int, deque[Kept]] = field(default_factory=lambda: defaultdict(deque))
+    """Of pictures and sweeps, by stamp."""
+    whole: int = 0
+
+
+def read_originals(files: Iterable[Path], streams: Mapping[str, str]) -> dict[str, Originals]:
+    """``streams`` gives the stream of each topic to read."""
+    found = {stream: Originals() for stream in streams.values()}
+    for topic, kept in read_kept(files, streams):
+        stamp_ns, arrival_ns, data, length = kept
+        originals = found[streams[topic]]
+        originals.whole += length is None
+        if STREAMS[streams[topic]].kind == "events":
+            if length is None:
+                continue
+            if not originals.lengths:
+                originals.frame_id = Reader(data, ros1=False).header()[1]
+            originals.lengths.append(length)
+        elif length is not None:
+            originals.envelopes[stamp_ns].append(kept)
+        originals.stamps_ns.append(stamp_ns)
+        originals.arrivals_ns.append(arrival_ns)
+    return found
+
+
+def read_kept(
+    files: Iterable[Path],
+    topics: Collection[str],
+    start_ns: int | None = None,
+    end_ns: int | None = None,
+) -> Iterator[tuple[str, Kept]]:
+    """Yield the messages and the envelopes of some topics. Only this reader gives their lengths."""
+    names = [prefix + topic for topic in topics for prefix in ("", ENVELOPES)]
+    for path in files:
+        with path.open("rb") as file:
+            messages = SeekingReader(file).iter_messages(names, start_ns, end_ns, False)
+            for _, channel, message in messages:
+                topic, data = channel.topic.removeprefix(ENVELOPES), message.data
+                length = None if topic == channel.topic else message.sequence
+                yield topic, (stamp_of(data), message.log_time, data, length)
+
+
+def stamp_of(data: bytes) -> int:
+    """Return the stamp of a message that begins with a header, or -1 if it is unreadable."""
+    try:
+        return Reader(data, ros1=False).header()[0]
+    except WireError:
+        return -1
