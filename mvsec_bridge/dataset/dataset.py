@@ -4,9 +4,10 @@ import logging
 import operator
 import os
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from mvsec_bridge.dataset.cache import cached_episodes
 from mvsec_bridge.dataset.episode import Episode
 from mvsec_bridge.dataset.frame import Frame
 from mvsec_bridge.dataset.hot_pixels import find_hot_pixels
+from mvsec_bridge.dataset.scoring.evaluate import evaluate
+from mvsec_bridge.dataset.scoring.scores import Scores
 from mvsec_bridge.dataset.sequences import Lazy, Mapped
 from mvsec_bridge.dataset.splits import split_frames
 from mvsec_bridge.dataset.stored import Store, StoredEpisode
@@ -130,7 +133,34 @@ class Dataset(Lazy[Frame]):
         begins_run = (np.diff(rows, prepend=-2) > 1) | np.isin(rows, self._starts)
         runs = np.split(rows, np.flatnonzero(begins_run))
         firsts = np.concatenate([run[: max(len(run) - span + 1, 0) : stride] for run in runs])
+        holes = np.count_nonzero(begins_run[1:] & ~np.isin(rows[1:], self._starts))
+        if holes and span > 1:
+            log.warning(
+                "These %d frames give %d clips, as no clip spans any of their %d gaps. "
+                "with_history gives every frame its predecessors.",
+                *(len(rows), len(firsts), holes),
+            )
         return Mapped(firsts, partial(self._clip, span, step))  # type: ignore[arg-type]
+
+    def with_history(self, count: int) -> Lazy[list[Frame]]:
+        """Return each frame's ``history``: the ``count`` frames before it, and then itself."""
+        return self.map(operator.methodcaller("history", count))
+
+    def evaluate(
+        self,
+        protocol: str,
+        predict: Callable[..., Any],
+        *,
+        horizon_ms: float | None = None,
+        progress: Callable[[float], None] | None = None,
+    ) -> Scores:
+        """Score these frames by a published protocol. ``PROTOCOLS`` has their names.
+
+        ``predict(frame)`` returns H×W disparity or metres, and ``predict(frame, end_ns)`` H×W×2
+        flow. ``horizon_ms`` is how far back the sparse stereo mask looks, by default 500.
+        ``progress`` gets the fraction done.
+        """
+        return evaluate(self, protocol, predict, horizon_ms, progress)
 
     def _clip(self, span: int, step: int, first: int) -> list[Frame]:
         return [self._frame(row) for row in range(first, first + span, step)]

@@ -4,11 +4,12 @@ import logging
 import operator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from mvsec_bridge.dataset.grids import Grids, pixel_index
+from mvsec_bridge.dataset.dsec_grid import dsec_voxels
+from mvsec_bridge.dataset.grids import Grids, pixel_index, standardise
 from mvsec_bridge.dataset.stored import StoredEpisode
 from mvsec_bridge.geometry.view import View
 from mvsec_bridge.model.errors import CalibrationError, DatasetError
@@ -16,6 +17,8 @@ from mvsec_bridge.model.samples import Array, Events
 from mvsec_bridge.model.streams import stream_of
 
 log = logging.getLogger(__name__)
+
+GridStyle = Literal["window", "dsec"]
 
 
 @dataclass(slots=True, eq=False)
@@ -92,11 +95,28 @@ class EventCamera:
             x, y = events.x.copy(), events.y.copy()
         return EventWindow(events.t_ns.copy(), x, y, events.p.copy(), start_ns, window.end_ns)
 
-    def voxel_grid(self, window: Window, bins: int, rectified: bool | None) -> Array:
+    def voxel_grid(
+        self,
+        window: Window,
+        bins: int,
+        rectified: bool | None,
+        style: GridStyle,
+        normalise: bool | None,
+    ) -> Array:
         if operator.index(bins) < 1:
             raise ValueError(f"Cannot use {bins} for bins: give 1 or more.")
-        events, start_ns = self._read(window)
-        return self._grids(rectified).voxels(events, bins, start_ns, window.end_ns)
+        grids = self._grids(rectified)
+        if style == "window":
+            events, start_ns = self._read(window)
+            grid = grids.voxels(events, bins, start_ns, window.end_ns)
+        elif style == "dsec":
+            moved = self.events(window, rectified)
+            grid = dsec_voxels(moved.x, moved.y, moved.t_ns, moved.p, (bins, *grids.shape))
+        else:
+            raise ValueError(f"Unknown style {style!r}. Give window or dsec.")
+        if normalise or (normalise is None and style == "dsec"):
+            standardise(grid)
+        return grid
 
     def count_image(self, window: Window, rectified: bool | None) -> Array:
         return self._grids(rectified).counts(self._read(window)[0])

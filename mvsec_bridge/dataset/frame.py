@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from mvsec_bridge.dataset.event_camera import EventWindow, Window
+from mvsec_bridge.dataset.event_camera import EventWindow, GridStyle, Window
 from mvsec_bridge.dataset.frame_camera import FrameCamera, warp_image
 from mvsec_bridge.dataset.moved_depth import moved_depth
 from mvsec_bridge.episodes.format.frame_cells import decode_jpeg, row_depth
 from mvsec_bridge.episodes.format.schema import JPEG_COLUMNS, MISSING_NS
 from mvsec_bridge.geometry.flow import flow
-from mvsec_bridge.model.errors import CalibrationError
+from mvsec_bridge.model.errors import CalibrationError, MissingPartError
 from mvsec_bridge.model.limits import MAX_SECONDS
 from mvsec_bridge.model.samples import Array, Imu
 from mvsec_bridge.model.streams import CAMERAS, SECOND_PAIR, SIDES
@@ -44,8 +44,8 @@ class Frame(Mapping[str, Any]):
     """``image``, ``depth``, ``intrinsics`` and ``pose`` describe one camera, the left.
 
     A picture that the row lacks is None, and unknown numbers are NaN. The arrays are the caller's
-    own. As a mapping, a frame gives the parts that PyTorch's default collation can stack, so there
-    a missing image is black, and missing depth is NaN.
+    own. As a mapping, a frame gives the parts that PyTorch's default collation can stack. There
+    missing depth is NaN, and a missing image is an error, unless the episode has none at all.
 
     A window ends at ``stamp_ns``, which it leaves out. It holds the last ``window_ms``, by default
     50, or else the last ``count`` events. Events are put in the camera that the rows describe,
@@ -84,10 +84,13 @@ class Frame(Mapping[str, Any]):
         return hash(self._identity)
 
     def __len__(self) -> int:
-        return len(_KEYS)
+        return len(self._keys)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(_KEYS)
+        return iter(self._keys)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys
 
     def __getitem__(self, key: str) -> Any:
         if key not in _KEYS:
@@ -95,7 +98,10 @@ class Frame(Mapping[str, Any]):
         if (value := getattr(self, key)) is not None:
             return value
         if key == "image":
-            return np.zeros((*self.shape, 3), np.uint8)
+            raise MissingPartError(
+                f"Frame {self.frame_idx} of episode {self.episode_id} has no image. Choose frames "
+                'with data.having("image"), or the parts of a batch with data.map(function).'
+            )
         return np.full(self.shape, np.nan, np.float32)
 
     @cached_property
@@ -118,9 +124,7 @@ class Frame(Mapping[str, Any]):
     @property
     def disparity(self) -> Array | None:
         """H×W float32: fx · baseline / depth, in pixels."""
-        views = self.episode.views
-        left, right = views["left"].camera, views["right"].camera
-        if not (views["left"].rectified and left and right) or left.misalignment(right):
+        if not self.episode.is_rectified_pair:
             raise CalibrationError(
                 f"Episode {self.episode_id} has no rectified stereo pair, and so no disparity. "
                 "Convert with a --calibration of both cameras, and without --no-rectify."
@@ -198,9 +202,16 @@ class Frame(Mapping[str, Any]):
         *,
         count: int | None = None,
         rectified: bool | None = None,
+        style: GridStyle = "window",
+        normalise: bool | None = None,
     ) -> Array:
-        """Return bins×H×W float32: ±1 for each event, shared bilinearly in x, y and time."""
-        return self.episode.camera(side).voxel_grid(self._window(window_ms, count), bins, rectified)
+        """Return bins×H×W float32: ±1 for each event, shared bilinearly in x, y and time.
+
+        ``normalise`` standardises the cells that are not zero. ``style="dsec"`` gives the grid of
+        DSEC's loader, which is normalised by default.
+        """
+        window = self._window(window_ms, count)
+        return self.episode.camera(side).voxel_grid(window, bins, rectified, style, normalise)
 
     def count_image(
         self,
@@ -214,7 +225,17 @@ class Frame(Mapping[str, Any]):
         return self.episode.camera(side).count_image(self._window(window_ms, count), rectified)
 
     def imu(self, sensor: str = "left", window_ms: float = DEFAULT_WINDOW_MS) -> Imu:
-        return self.episode.imu(sensor, self.stamp_ns - _duration_ns(window_ms), self.stamp_ns)
+        start_ns = self.stamp_ns - _duration_ns(window_ms)
+        return self.episode.stored.imu(sensor, start_ns, self.stamp_ns)
+
+    def history(self, count: int) -> list["Frame"]:
+        """Return the ``count`` frames before this one, and then this one.
+
+        The first frames of an episode have fewer before them, and so give shorter lists.
+        """
+        if operator.index(count) < 0:
+            raise ValueError(f"Cannot give {count} earlier frames: ask for 0 or more.")
+        return [*self.episode[max(self.frame_idx - count, 0) : self.frame_idx], self]
 
     def flow(self, t_ns: int) -> Array:
         """Return H×W×2 float32: how far in x and y each pixel moves from ``stamp_ns`` to ``t_ns``.
@@ -237,6 +258,11 @@ class Frame(Mapping[str, Any]):
         and is 0 where unknown. DSEC's is the map of just that interval, and is NaN where invalid.
         """
         return self.episode.published_flow.between(self.stamp_ns, t_ns)
+
+    @property
+    def _keys(self) -> tuple[str, ...]:
+        has_images = self.episode.manifest.plan.rig.streams("image", sensor="left")
+        return tuple(key for key in _KEYS if has_images or key != "image")
 
     @property
     def _identity(self) -> tuple[int, int]:

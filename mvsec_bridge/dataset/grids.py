@@ -29,6 +29,15 @@ def pixel_index(events: Events, width: int, height: int) -> Array:
     return index
 
 
+def standardise(grid: Array) -> None:
+    """Give the cells that are not zero a mean of 0 and a sample deviation of 1, in place."""
+    filled = grid != 0
+    if len(values := grid[filled]):
+        values -= values.mean(dtype=np.float64)
+        deviation = values.std(ddof=1, dtype=np.float64) if len(values) > 1 else 0
+        grid[filled] = values / (deviation or 1)
+
+
 class Grids:
     """Sums events on a camera's pixels.
 
@@ -37,6 +46,7 @@ class Grids:
 
     def __init__(self, width: int, height: int, event_map: Array | None = None) -> None:
         self._width, self._height, self._area = width, height, width * height
+        self.shape = height, width
         self._footprints = None if event_map is None else _footprints(event_map)
 
     def voxels(self, events: Events, bins: int, start_ns: int, end_ns: int) -> Array:

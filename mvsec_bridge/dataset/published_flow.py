@@ -68,6 +68,16 @@ class PublishedFlow:
             return (flow.pixels() * ((end_ns - start_ns) / length_ns)).astype(np.float32)
         return self._chained(first, start_ns, end_ns)
 
+    def map_from(self, start_ns: int, within_ns: int = _SAME_NS) -> tuple[Array, int] | None:
+        """Return the forward map that starts at about this time, whole, and its end."""
+        starts_ns, ends_ns = self.intervals_ns.T
+        found = np.flatnonzero((abs(starts_ns - start_ns) < within_ns) & (ends_ns > starts_ns))
+        if not len(found):
+            return None
+        flow = self._maps[found[0]]
+        pixels = _from_dsec(flow.pixels()) if self._is_dsec else flow.pixels().astype(np.float32)
+        return pixels, flow.end_ns
+
     def _chained(self, first: int, start_ns: int, end_ns: int) -> Array | None:
         """EV-FlowNet's rule always takes a second map, even for a share of zero."""
         chain = [self._maps[first]]

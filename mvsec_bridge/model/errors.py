@@ -25,6 +25,16 @@ class DatasetError(BridgeError):
     """A dataset cannot be read or written."""
 
 
+class MissingPartError(DatasetError, KeyError):
+    """A frame, as a mapping, lacks a part."""
+
+    __str__ = DatasetError.__str__
+
+
+class PredictionError(InputError, ValueError):
+    """A prediction cannot be scored."""
+
+
 class MissingExtraError(BridgeError):
     """A feature needs a package that is not installed."""
 

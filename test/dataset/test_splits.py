@@ -46,7 +46,7 @@ def add(dataset, trajectory, stream, indices, **given):
 def mvsec(tmp_path_factory):
     """The long drive is recorded twice, from where ``--start`` might begin it."""
     dataset = tmp_path_factory.mktemp("mvsec")
-    add(dataset, "indoor_flying3", DEPTH, range(1874), episode_seconds=40)
+    add(dataset, "indoor_flying3", DEPTH, range(1874), episode_seconds=92)
     add(dataset, "indoor_flying1", DEPTH, range(1398))
     add(dataset, "indoor_flying2", DEPTH, range(1691))
     add(dataset, "outdoor_day1", IMAGE, range(10100, 11000))
@@ -91,10 +91,10 @@ def test_flow_splits_take_the_episode_with_their_anchor(mvsec):
 
 
 def test_each_split_names_its_paper_and_is_in_the_manual():
-    manual = (Path(__file__).parents[2] / "docs/training.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/scoring.md").read_text()
     for name, split in SPLITS.items():
         assert split.paper in manual
-        assert f"`{re.sub('split[123]', 'splitN', name)}`" in manual
+        assert f"`{re.sub('(split|flying)[123]', lambda m: m[1] + 'N', name)}`" in manual
 
 
 @pytest.mark.parametrize(
@@ -127,3 +127,36 @@ def test_the_start_of_a_sequence_does_not_pass_for_all_of_it(tmp_path):
     add(tmp_path, "outdoor_day2", IMAGE, range(5), end="0.25")
     with pytest.raises(BridgeError, match=r"needs all of outdoor_day2.*--end"):
         open_dataset(tmp_path).split("ev_flownet/train")
+
+
+@pytest.mark.parametrize(
+    ("first", "settings"), [(4300, {"episode_seconds": 10}), (4350, {"start": 217.5})]
+)
+def test_a_cut_just_before_a_frame_is_refused(tmp_path, first, settings):
+    add(tmp_path, "outdoor_day1", DEPTH, range(first, 4710), **settings)
+    with pytest.raises(BridgeError, match=r"events before frame.*--episode-seconds or --start"):
+        open_dataset(tmp_path).split("e_raft/20hz/test")
+
+
+def test_history_keeps_every_test_frame_where_clips_cannot(mvsec, caplog):
+    test = mvsec.split("tulyakov2019/split1/test")
+    assert len(test.clips(4)) == 467
+    assert "861 frames give 467 clips" in caplog.text
+    found = [[frame.source_idx for frame in clip] for clip in test.with_history(3)]
+    assert found == [list(range(frame.source_idx - 3, frame.source_idx + 1)) for frame in test]
+    assert len(found) == 861
+
+
+def test_ev_flownets_test_sets_count_seconds_of_the_recording(tmp_path):
+    add(tmp_path, "indoor_flying1", IMAGE, range(100))
+    add(tmp_path, "indoor_flying2", IMAGE, range(100))
+    add(tmp_path, "indoor_flying3", IMAGE, range(20, 200), start=1)
+    data = open_dataset(
+        add(tmp_path, "outdoor_day1", IMAGE, [*range(0, 4440, 10), *range(4440, 4820)])
+    )
+    flight, drive = (data.split(f"ev_flownet/{s}/test") for s in ("indoor_flying1", "outdoor_day1"))
+    assert [frame.source_idx for frame in flight] == list(range(80, 94))
+    assert [frame.source_idx for frame in drive] == list(range(4448, 4803))
+    for short in ("indoor_flying2", "indoor_flying3"):
+        with pytest.raises(BridgeError, match=f"needs all of {short}"):
+            data.split(f"ev_flownet/{short}/test")

@@ -1,0 +1,1 @@
+"""Scores by the rules of published papers, as their own code computes them."""
