@@ -1,13 +1,12 @@
 """The ``mvsec-bridge`` entry point."""
 
 import importlib
-import pkgutil
 from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
-from mvsec_bridge.cli import commands
+from mvsec_bridge.cli.commands import command_modules
 from mvsec_bridge.runtime.entry_point import run_executable
 
 
@@ -37,9 +36,9 @@ def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
         rich_markup_mode=None,
     )
     app.callback()(_options)
-    modules = {m.name.replace("_", "-"): m.name for m in pkgutil.iter_modules(commands.__path__)}
+    modules = command_modules()
     for name in [name for name in arguments[:1] if name in modules] or modules:
-        module = importlib.import_module(f"{commands.__name__}.{modules[name]}")
+        module = importlib.import_module(modules[name])
         context = getattr(module, "CONTEXT_SETTINGS", None)
         app.command(name, context_settings=context)(module.command)
     return app

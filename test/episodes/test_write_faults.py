@@ -7,7 +7,6 @@ import shutil
 import signal
 import sys
 import time
-from pkgutil import iter_modules
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -16,8 +15,8 @@ from support.episode_files import events_at, in_ns, rig, start, write
 from support.rows import assert_equal_datasets, assert_equal_tables, column, manifests, table
 
 import mvsec_bridge
-from mvsec_bridge.cli import commands
 from mvsec_bridge.cli.app import main
+from mvsec_bridge.cli.commands import command_modules
 from mvsec_bridge.episodes.store.recover import recover
 from mvsec_bridge.episodes.store.verify import verify
 from mvsec_bridge.model.errors import DatasetError
@@ -31,7 +30,7 @@ DEADLINE_S = 20
 # Forked from a server that has done the imports, so that a test can afford dozens of processes.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
-    [f"mvsec_bridge.cli.commands.{module.name}" for module in iter_modules(commands.__path__)]
+    list(command_modules().values())
     + [
         f"mvsec_bridge.{name}"
         for name in ("conversion.converter", "sources.bag", "sources.recorded")
