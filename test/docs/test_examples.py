@@ -36,6 +36,15 @@ def test_the_loss_falls_with_two_workers(dataset):
     assert losses[-1] < 0.6 * losses[0]
 
 
+@pytest.mark.skipif(not find_spec("torch"), reason="PyTorch is not installed")
+def test_the_stereo_network_beats_a_constant_on_another_flight(tmp_path):
+    for seed in (0, 1):
+        mvsec_bridge.convert(simulated(seconds=1, seed=seed).inputs, tmp_path / "out")
+    printed = output_of(EXAMPLES / "train_stereo.py", tmp_path / "out", OMP_NUM_THREADS="1")
+    network, constant = map(float, re.findall(r"mean_disparity_error +(\S+)", printed))
+    assert network < 0.9 * constant
+
+
 def test_datasets_alone_reads_points_and_events(dataset, tmp_path):
     without_us = (
         "import runpy, sys; sys.modules['mvsec_bridge'] = None; del sys.argv[0]; "
