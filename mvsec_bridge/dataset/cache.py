@@ -123,7 +123,12 @@ class CachedEpisode(StoredEpisode):
         return events.between(max(stop - count, 0), stop)
 
     def _series(self, stream: str, start_ns: int | None, end_ns: int | None) -> pa.Table:
-        if TABLE_OF[stream].name != "imu" or start_ns is None or end_ns is None:
+        if (
+            TABLE_OF[stream].name != "imu"
+            or start_ns is None
+            or end_ns is None
+            or self.has_outliers(stream)
+        ):
             return super()._series(stream, start_ns, end_ns)
         parts = []
         for name, first_ns, last_ns, batch in self._imu_batches:

@@ -47,7 +47,7 @@ class StoredEpisode(EpisodeReader):
     @cached_property
     def _track(self) -> PoseTrack | None:
         plan = self.manifest.plan
-        if not plan.pose_stream or not len(poses := self.regular_poses(plan.pose_stream)):
+        if not plan.pose_stream or not len(poses := self.poses(plan.pose_stream)):
             return None
         track = PoseTrack(poses.t_ns, poses.values, plan.settings.max_pose_gap_ns)
         return track.moved(plan.T_pose_cam @ self.views["left"].T_raw_view)

@@ -58,7 +58,7 @@ def write_text(episode: StoredEpisode, folder: Path, progress: Progress) -> None
             writer.write("pose", Poses(raw.t_ns, raw.values))
         for stream in manifest.streams:
             if stream in STREAMS and STREAMS[stream].kind == "imu":
-                writer.write(stream, episode.regular_imu(stream))
+                writer.write(stream, episode.imu(stream))
 
         kept_raw = manifest.plan.keep_raw
         raw_streams = ["lidar", "seg", *(stream_of("image", camera) for camera in CAMERAS)]

@@ -35,6 +35,6 @@ def name_left_out(manifest: Manifest, format: Format) -> None:
     records = manifest.streams.items()
     if counts := [f"{record.outliers} of {name}" for name, record in records if record.outliers]:
         log.warning(
-            "Episode %d has outliers: %s. All but events within its time are left out.",
+            "Episode %d has outliers: %s. They are left out.",
             *(manifest.episode_id, ", ".join(counts)),
         )

@@ -8,7 +8,7 @@ import numpy as np
 from mvsec_bridge.model.samples import Array, Poses
 from mvsec_bridge.sync.poses import PoseTrack, from_matrices, is_valid, to_matrices
 
-# How long a link may trail the others, or take to appear at first.
+# How long a link may take to appear at first, or to move for the first time.
 _PATIENCE_NS = 1_000_000_000
 _KEPT_NS = 10_000_000_000
 _MOST_LINKS = 1000
@@ -50,8 +50,9 @@ class _Link:
 class TfTree:
     """Frames are named with or without a leading slash, as in tf2."""
 
-    def __init__(self, max_gap_ns: int) -> None:
-        self._max_gap_ns = max_gap_ns
+    def __init__(self, max_gap_ns: int, max_lag_ns: int = _PATIENCE_NS) -> None:
+        """``max_lag_ns`` is how far a moving link may trail the others."""
+        self._max_gap_ns, self._max_lag_ns = max_gap_ns, max_lag_ns
         self._links: dict[str, _Link] = {}
         self._world: str | None = None
         self._body: _Link | None = None
@@ -94,8 +95,11 @@ class TfTree:
         }
         until_ns = body_ns = self._body.last_ns
         if not final:
-            ends_ns = [link.last_ns for link in chain if not link.static]
-            until_ns = max(min(ends_ns), body_ns - _PATIENCE_NS)
+            until_ns = min(
+                max(link.last_ns, body_ns - (self._max_lag_ns if link in tracks else _PATIENCE_NS))
+                for link in chain
+                if not link.static
+            )
         changes_ns = [
             track.t_ns[1:][np.diff(track.values, axis=0).any(axis=1)] for track in tracks.values()
         ]

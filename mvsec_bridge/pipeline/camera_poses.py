@@ -14,9 +14,9 @@ from mvsec_bridge.sync.poses import PoseTrack
 class CameraPoses:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._tree = (
-            TfTree(plan.settings.max_pose_gap_ns) if plan.pose_stream == "tf_pose" else None
-        )
+        self._tree = None
+        if plan.pose_stream == "tf_pose":
+            self._tree = TfTree(plan.settings.max_pose_gap_ns, plan.settings.max_lag_ns)
         self._optical_frame = self._optical_role = ""
         self._body_frame: str | None = None
         self._odometry = None

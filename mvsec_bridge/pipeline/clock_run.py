@@ -65,7 +65,8 @@ def make_rules(plan: Plan, live: bool) -> Rules:
         },
         expected=plan.streams | ({plan.pose_stream} if plan.pose_stream else set()),
         slop_ns=settings.slop_ns,
-        max_lag_ns=settings.max_lag_ns,
+        # A pose from TF waits for a late body, and then for the links that trail it.
+        max_lag_ns=settings.max_lag_ns * (2 if plan.pose_stream == "tf_pose" else 1),
         max_pose_gap_ns=settings.max_pose_gap_ns,
         clock_stream=next(iter(timed), "events_left") if plan.anchor == "clock" else None,
         pose_stream=plan.pose_stream,
@@ -229,6 +230,9 @@ class ClockRun:
             )
         lead_ns = self.spans_ns.get(rules.anchor_stream or rules.clock_stream or "")
         for stream, (first_ns, last_ns) in self.spans_ns.items():
-            if lead_ns and max(first_ns - lead_ns[1], lead_ns[0] - last_ns) > rules.max_lag_ns // 2:
+            if (
+                lead_ns
+                and max(first_ns - lead_ns[1], lead_ns[0] - last_ns) > plan.settings.max_lag_ns // 2
+            ):
                 warning = offset_warning(stream, first_ns - lead_ns[0], plan.time_offsets_ns)
                 self._notices.once((stream, "clock"), warning)

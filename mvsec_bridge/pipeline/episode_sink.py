@@ -103,11 +103,6 @@ class EpisodeSink:
                 self._advance(self._unled_from_ns[stream] if self._now_ns is None else first_ns)
         for t_ns, part in self._parts(sample, outlier):
             if episode := self._episode_at(t_ns):
-                # Events are sorted for storage, so their rows have other numbers.
-                is_in_order = STREAMS[stream].kind != "events"
-                if outlier and is_in_order and episode.manifest.has_table_for(stream):
-                    record = episode.manifest.record(stream)
-                    record.activity.note_outliers(record.written, size_of(part))
                 episode.sample(stream, part, outlier)
             else:
                 self._writer.between_episodes.count(stream, PAUSED, size_of(part))

@@ -11,6 +11,7 @@ from support.rows import column, manifests, require_duckdb_for_events, table
 
 import mvsec_bridge
 from mvsec_bridge.dataset.stored import Store
+from mvsec_bridge.episodes.format.manifest import StreamRecord
 from mvsec_bridge.episodes.read.event_reader import EventReader
 from mvsec_bridge.episodes.read.shard_reader import ShardReader
 from mvsec_bridge.episodes.store.verify import verify
@@ -136,7 +137,9 @@ def test_empty_messages_make_no_shard(tmp_path):
 )
 def test_the_reader_sorts_overlapping_groups_stably(tmp_path_factory, stamps, start, end, count):
     parts = [random_events(sorted(t_ns), seed) for seed, t_ns in enumerate(stamps)]
-    reader = EventReader([ShardReader(shard(tmp_path_factory.mktemp("shard"), parts))], 0, 0)
+    reader = EventReader(
+        [ShardReader(shard(tmp_path_factory.mktemp("shard"), parts))], StreamRecord()
+    )
     events = Events.concatenate(parts)
     events = events[np.argsort(events.t_ns, kind="stable")]
     window, before = events[(events.t_ns >= start) & (events.t_ns < end)], events[events.t_ns < end]

@@ -54,7 +54,7 @@ def dirty(tmp_path_factory):
     folder.mkdir()
     numbers, ones = np.arange(100), np.ones(100)
     for name, by_row, values in [
-        ("events", {30: -START_S, 60: 10**5}, [numbers, ones, ones]),
+        ("events", {30: -START_S, 40: 3, 60: 10**5}, [numbers, ones, ones]),
         ("imu", {20: 5, 70: 10**5}, [numbers, *[ones] * 5]),
         ("groundtruth", {25: 4, 80: -START_S}, [numbers, *[ones * 0] * 5, ones]),
     ]:
@@ -66,7 +66,7 @@ def dirty(tmp_path_factory):
 @pytest.mark.parametrize(
     ("to", "name", "outliers"),
     [
-        ("text", "events", [30, 60]),
+        ("text", "events", [30, 40, 60]),
         ("text", "imu", [20, 70]),
         ("text", "images", [50]),
         ("text", "groundtruth", [25, 80]),
@@ -79,12 +79,30 @@ def test_outliers_are_passed_over(dirty, tmp_path, caplog, to, name, outliers):
     np.testing.assert_allclose(np.loadtxt(path, usecols=0), TIMES_S[kept], 0, 1e-6)
     if name != "images":
         np.testing.assert_allclose(np.loadtxt(path, usecols=1), kept, 0, 1e-9)
-    assert "2 of events_left" in caplog.text
+    assert "3 of events_left" in caplog.text
+
+
+@pytest.mark.parametrize("cache", [False, True])
+def test_outliers_are_in_no_window_and_stay_outliers(dirty, tmp_path, monkeypatch, cache):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    mvsec_bridge.convert(dirty, tmp_path / "again", rectify=False)
+    for dataset in (dirty, tmp_path / "again"):
+        (episode,) = mvsec_bridge.open_dataset(dataset, cache=cache).episodes
+        span_ns = int(TIMES_S[0] - 1) * 10**9, int(TIMES_S[-1] + 1) * 10**9
+        numbers = np.arange(100)
+        np.testing.assert_array_equal(
+            episode.events("left", *span_ns).x, np.delete(numbers, [30, 40, 60])
+        )
+        np.testing.assert_array_equal(
+            episode.imu("left", *span_ns).values[:, 0], np.delete(numbers, [20, 70])
+        )
+        assert episode.manifest.streams["events_left"].outliers == 3
+        assert len(table(dataset, "events_left")) == 100
 
 
 def test_outliers_do_not_stretch_dsecs_index(dirty, tmp_path):
     export(dirty, "dsec", tmp_path / "export")
     with h5py.File(tmp_path / "export/events/left/events.h5") as file:
         assert file["t_offset"][()] == START_S * 10**6
-        assert file["events/x"][:].tolist() == np.delete(np.arange(100), [30, 60]).tolist()
+        assert file["events/x"][:].tolist() == np.delete(np.arange(100), [30, 40, 60]).tolist()
         assert len(file["ms_to_idx"]) == 9902

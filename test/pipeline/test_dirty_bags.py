@@ -150,9 +150,6 @@ def test_every_row_is_right_and_every_message_is_stored(tmp_path, seed):
     assert_all_stored(tmp_path / "first", sent)
 
     convert(tmp_path / "first", tmp_path / "again", rectify=False, keep_raw=True)
-    # Events are stored sorted, so only those outside the recording can be told from the rest.
-    span_ms = [m.stamp_ms for m in sent["events_left"] if not m.is_wrong]
-    outside = sum(not min(span_ms) <= m.stamp_ms <= max(span_ms) for m in sent["events_left"])
-    assert outliers(tmp_path / "again") == wrong | {"events_left": outside * EVENTS_PER_MESSAGE}
+    assert outliers(tmp_path / "again") == wrong
     assert_right_rows(tmp_path / "again", sent)
     assert_all_stored(tmp_path / "again", sent)

@@ -109,3 +109,15 @@ def test_episodes_are_cut_although_the_anchor_never_sends(tmp_path):
     arrivals = [events_at([t, t + 50]) for t in range(0, 20_000, 100)]
     write(tmp_path, arrivals, ["image_left", "events_left"], episode_seconds=8)
     assert [m["streams"]["events_left"]["written"] for m in manifests(tmp_path)] == [160, 160, 80]
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_a_moving_link_of_tf_may_fall_behind_by_nearly_max_lag(tmp_path, live):
+    """Both links move at 1 m/s. After 2 s, the upper one arrives 1.8 s late."""
+    timed = []
+    for t in range(0, 6000, 50):
+        timed += [(t, poses_at([t], "tf", "odom", "optical")), (t, picture("image_left", t))]
+        timed.append((t + 1800 * (t >= 2000), poses_at([t], "tf", "map", "odom")))
+    arrivals = [arrival for _, arrival in sorted(timed, key=lambda item: item[0])]
+    x_m = column(table(write(tmp_path, arrivals, live=live), "frames"), "pose")[:, 3]
+    np.testing.assert_allclose(x_m, 2 * np.arange(120) * 0.05, atol=1e-9)

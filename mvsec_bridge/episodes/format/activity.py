@@ -24,7 +24,7 @@ class Activity:
 
     ``gaps`` holds the longest intervals between neighbouring samples, longest first, as
     ``[before_ns, after_ns]``. In a regular stream they are simply its period.
-    ``outlier_rows`` holds half-open ranges of the stream's stored rows, in order of arrival.
+    ``outlier_rows`` holds half-open ranges of the stream's stored rows, in the table's order.
     """
 
     start_ns: Nanoseconds = 0
@@ -42,6 +42,9 @@ class Activity:
             self.outlier_rows[-1][1] += count
         elif len(self.outlier_rows) < _MAX_OUTLIER_RANGES:
             self.outlier_rows.append([first_row, first_row + count])
+
+    def are_outliers(self, rows: Array) -> Array:
+        return np.ravel(self.outlier_rows).searchsorted(rows, "right") % 2 == 1
 
     def add(self, t_ns: Array, previous_ns: int | None) -> None:
         """Take stamps that are about in order, and the newest one before them."""

@@ -1,6 +1,6 @@
 """Finds one camera's events by the time statistics of their row groups.
 
-Each row group is sorted, but those of late events and outliers overlap the others.
+Each row group is sorted, but those of late events overlap the others. Outliers are passed over.
 """
 
 from collections.abc import Iterator, Sequence
@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
+from mvsec_bridge.episodes.format.manifest import StreamRecord
 from mvsec_bridge.episodes.format.sample_columns import to_events
 from mvsec_bridge.episodes.read.shard_reader import ShardReader
 from mvsec_bridge.model.samples import Array, Events
@@ -24,9 +25,9 @@ def _read_group(shard: ShardReader, group: int) -> Events:
 
 
 class EventReader:
-    def __init__(self, shards: Sequence[ShardReader], width: int, height: int) -> None:
-        self._shards = shards
-        self._size = width, height
+    def __init__(self, shards: Sequence[ShardReader], record: StreamRecord) -> None:
+        self._shards, self._activity = shards, record.activity
+        self._size = record.width, record.height
 
     @cached_property
     def _groups(self) -> list[tuple[ShardReader, int]]:
@@ -34,7 +35,21 @@ class EventReader:
 
     @cached_property
     def _spans_ns(self) -> Array:
-        return np.concatenate([np.empty((0, 2), np.int64), *(s.spans_ns for s in self._shards)])
+        """The first and the last stamp of each row group. One of outliers spans no time."""
+        spans_ns = np.concatenate([np.empty((0, 2), np.int64), *(s.spans_ns for s in self._shards)])
+        spans_ns[self._outlier_groups] = 2**63 - 1, -(2**63)
+        return spans_ns
+
+    @cached_property
+    def _outlier_groups(self) -> list[int]:
+        if not self._activity.outlier_rows:
+            return []
+        sizes = np.concatenate([[0], *(np.diff(shard.group_starts) for shard in self._shards)])
+        return np.flatnonzero(self._activity.are_outliers(sizes.cumsum()[:-1])).tolist()
+
+    def marked_outliers(self) -> Iterator[Events]:
+        for index in self._outlier_groups:
+            yield self._merged({index: _read_group(*self._groups[index])})
 
     def window(self, start_ns: int, end_ns: int) -> Events:
         first_ns, last_ns = self._spans_ns.T
@@ -63,7 +78,7 @@ class EventReader:
     def in_order(self, low_ns: int, high_ns: int) -> Iterator[Events]:
         """Yield the events from ``low_ns`` to ``high_ns``, both included."""
         first_ns, last_ns = self._spans_ns.T
-        order = np.flatnonzero((last_ns >= low_ns) & (first_ns <= high_ns))
+        order = np.flatnonzero((last_ns >= low_ns) & (first_ns <= high_ns) & (first_ns <= last_ns))
         order = order[np.argsort(first_ns[order], kind="stable")]
         waiting: dict[int, Events] = {}
         for position, index in enumerate(order.tolist(), 1):

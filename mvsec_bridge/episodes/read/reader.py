@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import compress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +12,6 @@ from mvsec_bridge.episodes.format.manifest import Manifest, StreamRecord
 from mvsec_bridge.episodes.format.sample_columns import to_imu, to_poses, to_triggers
 from mvsec_bridge.episodes.format.tables import TABLE_OF, TABLES
 from mvsec_bridge.episodes.read.event_reader import EventReader
-from mvsec_bridge.episodes.read.outliers import are_regular
 from mvsec_bridge.episodes.read.shard_reader import ShardReader
 from mvsec_bridge.model.errors import DatasetError
 from mvsec_bridge.model.samples import Array, Events, Imu, Poses, Timed, Triggers
@@ -23,8 +21,15 @@ from mvsec_bridge.parquet.arrays import split_by, take, to_numpy
 Series = TypeVar("Series", Imu, Poses, Triggers)
 
 
+class Place(NamedTuple):
+    shard: ShardReader
+    group: int
+    rows: Array
+    t_ns: Array
+
+
 class EpisodeReader:
-    """Arrays that come from here may be read-only views. Time ranges are half-open."""
+    """Arrays may be read-only views. Time ranges are half-open, and leave outliers out."""
 
     def __init__(self, dataset: Path, manifest: Manifest) -> None:
         self.id = manifest.episode_id
@@ -41,7 +46,7 @@ class EpisodeReader:
         for side in SIDES:
             record = manifest.streams.get(stream_of("events", side), StreamRecord())
             shards = self._shards[stream_of("events", side)]
-            self._events[side] = EventReader(shards, record.width, record.height)
+            self._events[side] = EventReader(shards, record)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._dataset, self.manifest)
@@ -114,7 +119,7 @@ class EpisodeReader:
                     yield from ((stream, decode(rows.slice(at, 1))) for at, stream in wanted)
 
     def regular_span_ns(self, stream: str) -> tuple[int, int]:
-        """Return a half-open range that holds a stream, but for outliers beyond its ends."""
+        """Return a half-open range that holds a stream. Format 1 knows outliers only by this."""
         record = self.manifest.streams.get(stream, StreamRecord())
         if not record.outliers:
             return -(2**63), 2**63 - 1
@@ -123,32 +128,37 @@ class EpisodeReader:
         return record.first_ns, record.last_ns + 1
 
     def regular_events(self, side: str) -> Iterator[Events]:
-        """Events are stored sorted, so an outlier among them looks like any other."""
         return self.iter_events(side, *self.regular_span_ns(stream_of("events", side)))
 
-    def regular_imu(self, stream: str) -> Imu:
-        return self._regular(stream, to_imu(self._series(stream, None, None)))
-
-    def regular_poses(self, stream: str) -> Poses:
-        return self._regular(stream, to_poses(self._series(stream, None, None)))
+    def outlying_events(self, side: str) -> Iterator[Events]:
+        stream = stream_of("events", side)
+        first_ns, stop_ns = self.regular_span_ns(stream)
+        yield from self.iter_events(side, None, first_ns)
+        yield from self.iter_events(side, stop_ns, None)
+        yield from self._events_of(side).marked_outliers()
 
     def regular_snapshots(self, stream: str) -> Iterator[Timed]:
-        table = TABLE_OF[stream].name
-        stamps_ns = [
-            found[1]
-            for reader in self._shards[table]
-            for group in range(reader.metadata.num_row_groups)
-            if (found := reader.locate_streams(group).get(stream))
-        ]
-        regular = self._are_regular(stream, np.concatenate([np.empty(0, np.int64), *stamps_ns]))
-        return compress((sample for _, sample in self.iter_snapshots(table, [stream])), regular)
+        for shard, group, rows, _ in self.places(stream):
+            assert shard.spec.decode
+            table = shard.read([group])
+            yield from (shard.spec.decode(table.slice(row, 1)) for row in rows.tolist())
 
-    def _regular(self, stream: str, series: Series) -> Series:
-        return _sorted(series[self._are_regular(stream, series.t_ns)])
+    def places(self, stream: str, outlying: bool = False) -> Iterator[Place]:
+        """Find the regular rows, or else the outliers, of any stream but events."""
+        record = self.manifest.streams.get(stream, StreamRecord())
+        (first_ns, stop_ns), passed = self.regular_span_ns(stream), 0
+        for shard in self._shards[TABLE_OF[stream].name]:
+            for group in range(shard.metadata.num_row_groups):
+                if found := shard.locate_streams(group).get(stream):
+                    rows, t_ns = found
+                    is_outlier = record.activity.are_outliers(passed + np.arange(len(rows)))
+                    wanted = (is_outlier | (t_ns < first_ns) | (t_ns >= stop_ns)) == outlying
+                    passed += len(rows)
+                    if wanted.any():
+                        yield Place(shard, group, rows[wanted], t_ns[wanted])
 
-    def _are_regular(self, stream: str, t_ns: Array) -> Array:
-        outliers = self.manifest.streams.get(stream, StreamRecord()).outliers
-        return are_regular(t_ns, self.regular_span_ns(stream), outliers)
+    def has_outliers(self, stream: str) -> bool:
+        return stream in self.manifest.streams and self.manifest.streams[stream].outliers > 0
 
     def shards(self, table: str) -> Sequence[ShardReader]:
         return self._shards[table]
@@ -162,13 +172,18 @@ class EpisodeReader:
         table = TABLE_OF[stream].name
         low_ns, high_ns = _closed(start_ns, end_ns)
         parts = []
+        if self.has_outliers(stream):
+            for shard, group, indices, t_ns in self.places(stream):
+                if len(indices := indices[(t_ns >= low_ns) & (t_ns <= high_ns)]):
+                    parts.append(take(shard.read([group]), indices))
+            return _join(table, parts, None)
         for reader in self._shards[table]:
             for group in reader.groups_within(low_ns, high_ns):
                 rows = reader.read([group])
-                indices = split_by(rows, [TABLES[table].stream_column]).get((stream,))
-                if indices is not None:
-                    t_ns = to_numpy(rows["t_ns"])[indices]
-                    parts.append(take(rows, indices[(t_ns >= low_ns) & (t_ns <= high_ns)]))
+                found = split_by(rows, [TABLES[table].stream_column]).get((stream,))
+                if found is not None:
+                    t_ns = to_numpy(rows["t_ns"])[found]
+                    parts.append(take(rows, found[(t_ns >= low_ns) & (t_ns <= high_ns)]))
         return _join(table, parts, None)
 
 

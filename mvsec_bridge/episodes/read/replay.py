@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from mvsec_bridge.episodes.format.sample_columns import to_poses
-from mvsec_bridge.episodes.format.tables import TABLE_OF, TableSpec
+from mvsec_bridge.episodes.format.tables import TableSpec
 from mvsec_bridge.episodes.read.reader import EpisodeReader
-from mvsec_bridge.episodes.read.shard_reader import ShardReader, reading
+from mvsec_bridge.episodes.read.shard_reader import reading
 from mvsec_bridge.model.samples import Array, Poses, Timed
 from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.parquet.arrays import split_by, take
@@ -24,7 +24,6 @@ class Replay:
     def __init__(self, episode: EpisodeReader) -> None:
         self._episode = episode
         self._read = lru_cache(_CACHED_GROUPS)(lambda shard, group: shard.read([group]))
-        self._locate = lru_cache(_CACHED_GROUPS)(ShardReader.locate_streams)
 
     def samples(self, stream: str, start_ns: int, end_ns: int) -> Iterator[Timed]:
         """Yield events sorted, and all else in order of arrival, but no known outliers."""
@@ -39,38 +38,22 @@ class Replay:
         yield from self._rows(stream, start_ns, end_ns, outlying=False)
 
     def _rows(self, stream: str, start_ns: int, end_ns: int, outlying: bool) -> Iterator[Timed]:
-        for shard, group, rows, t_ns in self._places(stream, outlying):
+        for shard, group, rows, t_ns in self._episode.places(stream, outlying):
             if len(rows := rows[(t_ns >= start_ns) & (t_ns < end_ns)]):
                 with reading(shard.path):
                     yield from _decode(shard.spec, self._read(shard, group), rows)
 
     def outliers(self, stream: str) -> Iterator[Timed]:
-        """Yield what ``samples`` leaves out. Events are known by lying outside the episode."""
+        """Yield what ``samples`` leaves out."""
         if STREAMS[stream].kind == "events":
-            first_ns, stop_ns = self._episode.regular_span_ns(stream)
-            yield from self._episode.iter_events(STREAMS[stream].sensor, None, first_ns)
-            yield from self._episode.iter_events(STREAMS[stream].sensor, stop_ns, None)
+            yield from self._episode.outlying_events(STREAMS[stream].sensor)
         else:
             yield from self._rows(stream, -(2**63), 2**63 - 1, outlying=True)
 
     def stamps_ns(self, stream: str) -> Array:
         return np.concatenate(
-            [np.empty(0, np.int64), *(place[3] for place in self._places(stream))]
+            [np.empty(0, np.int64), *(place.t_ns for place in self._episode.places(stream))]
         )
-
-    def _places(
-        self, stream: str, outlying: bool = False
-    ) -> Iterator[tuple[ShardReader, int, Array, Array]]:
-        edges = np.ravel(self._episode.manifest.streams[stream].activity.outlier_rows)
-        passed = 0
-        for shard in self._episode.shards(TABLE_OF[stream].name):
-            for group in range(shard.metadata.num_row_groups):
-                if found := self._locate(shard, group).get(stream):
-                    rows, t_ns = found
-                    numbers = passed + np.arange(len(rows))
-                    passed += len(rows)
-                    wanted = edges.searchsorted(numbers, "right") % 2 == outlying
-                    yield shard, group, rows[wanted], t_ns[wanted]
 
 
 def _decode(table: TableSpec, group: pa.Table, rows: Array) -> Iterator[Timed]:

@@ -71,6 +71,8 @@ class EpisodeWriter:
         if not self.manifest.has_table_for(stream):
             record.drop(NOT_KEPT, 1)
             return
+        if outlier and not isinstance(sample, Events):  # Events get their rows when sorted.
+            record.activity.note_outliers(record.written, size_of(sample))
         record.written += size_of(sample)
         name = TABLE_OF[stream].name
         add, size = self._table(name).add, size_bytes(sample)
@@ -184,6 +186,9 @@ class EpisodeWriter:
         for name, table in self._tables.items():
             if isinstance(table, EventTable):
                 self.manifest.streams[name].late += table.take_late()
+                while table.new_outlier_rows:
+                    activity = self.manifest.streams[name].activity
+                    activity.note_outliers(*table.new_outlier_rows.popleft())
 
     def _table(self, name: str) -> Any:
         if name not in self._tables:

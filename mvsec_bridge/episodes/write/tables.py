@@ -136,7 +136,10 @@ class EventTable(Table):
         self._late = self._late_taken = 0
         self._sorter = EventSorter()
         self._sorted = EventQueue()
-        self._strays = EventQueue()
+        self._too_late, self._outliers = EventQueue(), EventQueue()
+        self._rows = 0
+        self.new_outlier_rows: deque[tuple[int, int]] = deque()
+        """The first row and the size of row groups of outliers, for any one thread to take."""
         self._newest: tuple[int, float] | None = None
 
     def add(self, events: Events, outlier: bool) -> None:
@@ -148,7 +151,8 @@ class EventTable(Table):
             self._release(self._newest[0])
         if len(strays):
             # A copy, so that a few strays do not keep their whole batch in memory.
-            self._strays.put(Events.concatenate([strays, strays[:0]]))
+            queue = self._outliers if outlier else self._too_late
+            queue.put(Events.concatenate([strays, strays[:0]]))
         self._write_groups(least=GROUP_EVENTS)
 
     def flush(self, final: bool = False) -> None:
@@ -169,9 +173,13 @@ class EventTable(Table):
             self._sorted.put(piece)
 
     def _write_groups(self, least: int) -> None:
-        while self._sorted.count >= least:
-            pieces = self._sorted.take(GROUP_EVENTS)
-            self._encode(event_groups, pieces, self._episode_id, self._mode.hurried)
-        while self._strays.count >= least:
-            strays = in_time_order(Events.concatenate(self._strays.take(GROUP_EVENTS)))
-            self._encode(event_groups, [strays], self._episode_id, self._mode.hurried)
+        for queue in (self._sorted, self._too_late, self._outliers):
+            while queue.count >= least:
+                pieces = queue.take(GROUP_EVENTS)
+                if queue is not self._sorted:
+                    pieces = [in_time_order(Events.concatenate(pieces))]
+                count = sum(map(len, pieces))
+                if queue is self._outliers:
+                    self.new_outlier_rows.append((self._rows, count))
+                self._rows += count
+                self._encode(event_groups, pieces, self._episode_id, self._mode.hurried)
