@@ -11,9 +11,8 @@ from typing import Literal, NamedTuple
 
 from mvsec_bridge.model.samples import Poses, Snapshot, Timed, size_bytes
 from mvsec_bridge.sync.doubts import Beginning, Departure, Jump
-from mvsec_bridge.sync.pieces import LONGEST_GAP_NS, STEP_NS, Cutter, Key, Piece
+from mvsec_bridge.sync.pieces import STEP_NS, Cutter, Key, Piece
 
-JUMP_FORWARD_NS = LONGEST_GAP_NS
 # Pictures and sweeps are large, so few are kept for the first rows of a run that may never come.
 _RECENT_SNAPSHOTS_NS = 250_000_000
 

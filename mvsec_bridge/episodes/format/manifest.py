@@ -22,6 +22,7 @@ from mvsec_bridge.model.shapes import Count, Direction, Latched, Nanoseconds
 
 FORMAT_VERSION = 2
 MAX_LOSSES = 200
+_SHARD_NAME = re.compile(rf"({'|'.join(TABLES)})/([0-9]+)-[0-9]{{4,9}}\.parquet")
 
 State = Literal["open", "finished", "recovered"]
 
@@ -283,9 +284,8 @@ def _parse(fields: dict[str, Any], episode_id: int) -> Manifest:
         raise ValueError("it lists a shard twice")
     if manifest.num_frames >= 2**31:
         raise ValueError(f"it counts {manifest.num_frames} frames")
-    own_shard = re.compile(rf"({'|'.join(TABLES)})/{episode_id:06d}-[0-9]{{4,9}}\.parquet")
     for shard in manifest.shards:
-        if not own_shard.fullmatch(shard.path):
+        if not (name := _SHARD_NAME.fullmatch(shard.path)) or name[2] != f"{episode_id:06d}":
             raise ValueError(f"{shard.path!r} is no name for a shard of this episode")
     for number, file in enumerate(manifest.other):
         if file.path != other_name(episode_id, number):

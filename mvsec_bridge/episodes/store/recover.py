@@ -18,7 +18,7 @@ from mvsec_bridge.episodes.write.episode_writer import finish_episode, note_time
 from mvsec_bridge.episodes.write.shard_files import file_kind
 from mvsec_bridge.episodes.write.tables import describe_shard
 from mvsec_bridge.model.errors import DatasetError
-from mvsec_bridge.sync.timeline import JUMP_FORWARD_NS
+from mvsec_bridge.sync.pieces import LONGEST_GAP_NS
 
 log = logging.getLogger(__name__)
 
@@ -130,6 +130,6 @@ def _note_newer_times(manifest: Manifest, reader: ShardReader) -> None:
         for stream, (_, t_ns) in reader.locate_streams(group).items():
             record = manifest.record(stream)
             if record.last_ns is not None:
-                t_ns = t_ns[(t_ns > record.last_ns) & (t_ns - JUMP_FORWARD_NS < record.last_ns)]
+                t_ns = t_ns[(t_ns > record.last_ns) & (t_ns - LONGEST_GAP_NS < record.last_ns)]
             if len(t_ns):
                 note_times(record, t_ns)
