@@ -23,6 +23,8 @@ from mvsec_bridge.pipeline.flow import Pipeline
 from mvsec_bridge.pipeline.planning import log_notes, make_plan
 from mvsec_bridge.runtime.helpers import Helpers
 from mvsec_bridge.sources.find import Recording
+from mvsec_bridge.sources.flow_file import WithFlow
+from mvsec_bridge.sources.names import flow_beside
 from mvsec_bridge.sources.sampling import pictures_across
 
 
@@ -124,6 +126,9 @@ class Task:
 
     def _open(self) -> tuple[Source, Plan, dict[str, Any]]:
         source = self.recording.open(self.settings)
+        takes_flow = self.recording.kind in ("bag", "hdf5") and "flow" not in self.settings.topics
+        if takes_flow and (flow := flow_beside(self.recording.paths)):
+            source = WithFlow(source, flow, self.settings)
         plan = plan_for(source, self.recording, self.settings)
         record = {
             "kind": source.description.kind,

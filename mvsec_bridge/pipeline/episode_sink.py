@@ -13,6 +13,7 @@ from mvsec_bridge.episodes.write.writer import DatasetWriter
 from mvsec_bridge.model.messages import RawMessage
 from mvsec_bridge.model.samples import (
     CameraInfo,
+    Flow,
     Loss,
     Poses,
     Sample,
@@ -72,6 +73,8 @@ class EpisodeSink:
         self._cuts = Cuts(plan.settings.episode_seconds_ns, [paused])
         self._episodes: dict[float, EpisodeWriter] = {}
         self._latched: dict[str, Any] = {}
+        self._flow_across: dict[float, list[tuple[str, Flow]]] = {}
+        """By the start of an episode that has not begun, the maps that reach into it."""
         self._newest_ns: dict[str, int] = {}
         self._frame_ns = -math.inf
         self._now_ns: int | None = None
@@ -106,6 +109,8 @@ class EpisodeSink:
                 episode.sample(stream, part, outlier)
             else:
                 self._writer.between_episodes.count(stream, PAUSED, size_of(part))
+        if isinstance(sample, Flow) and not outlier:
+            self._share_flow(stream, sample)
         self._tick()
 
     def frame(self, match: Match) -> None:
@@ -208,6 +213,16 @@ class EpisodeSink:
         placed = PlacedMatch(replace(match, events={}), frame_idx, (height, width))
         episode.frame(match.stamp_ns, placed, row_bytes, held_bytes)
 
+    def _share_flow(self, stream: str, flow: Flow) -> None:
+        """The frames on both sides of a cut need the map that spans it."""
+        start_ns = self._start_at(flow.stamp_ns + max(flow.duration_ns - 1, 0))
+        if start_ns == self._start_at(flow.stamp_ns):
+            return
+        if episode := self._episodes.get(start_ns):
+            episode.sample(stream, flow, outlier=False)
+        else:
+            self._flow_across.setdefault(start_ns, []).append((stream, flow))
+
     def _can_stand_in(self, stream: str, t_ns: int) -> bool:
         """Tell whether the anchor is silent, while this stream goes on on the same clock."""
         unled_ns = t_ns - self._unled_from_ns.setdefault(stream, t_ns)
@@ -262,6 +277,8 @@ class EpisodeSink:
             )
             self._episodes[start_ns].manifest.latched = dict(self._latched)
             self._episode_ids.append(self._episodes[start_ns].manifest.episode_id)
+            for stream, flow in self._flow_across.pop(start_ns, ()):
+                self._episodes[start_ns].sample(stream, flow, outlier=False)
         return self._episodes[start_ns]
 
     def _ledger(self) -> Ledger:

@@ -1,6 +1,7 @@
 """The scene, trajectory and dataset that a file's name tells."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from mvsec_bridge.calibration.files import MVSEC_SCENES
@@ -11,6 +12,7 @@ _SUFFIX = re.compile(
 # Google Drive, which hosts MVSEC, numbers each large file of a folder that is downloaded whole.
 _PART = re.compile(r"_(data|gt)(-\d{3})?$", re.IGNORECASE)
 _SIDE = re.compile("(?<![a-z])(left|right)(?![a-z])", re.IGNORECASE)
+_FLOW = re.compile(r"(.+)_gt_flow_dist(-\d{3})?\.npz", re.IGNORECASE)
 _MVSEC = re.compile("|".join(MVSEC_SCENES), re.IGNORECASE)
 _TUM = re.compile(r"rgbd_dataset_(freiburg\d_([a-z]+|\d+))", re.IGNORECASE)
 
@@ -40,6 +42,21 @@ def names_from_path(path: Path) -> tuple[str, str, str]:
     if found := _TUM.match(name):
         return found[1], name[found.start(1) :], "tum"
     return name.rstrip("0123456789_-") or name, name, ""
+
+
+def flow_owner(path: Path) -> str | None:
+    """Return the ``x`` of an ``X_gt_flow_dist.npz``, in lower case."""
+    return found[1].lower() if (found := _FLOW.fullmatch(path.name)) else None
+
+
+def flow_beside(paths: Sequence[Path]) -> Path | None:
+    """Return the ``X_gt_flow_dist.npz`` in the folder of an ``X_data`` or ``X_gt``."""
+    for path in paths:
+        name = split_name(path)[0].lower()
+        for other in sorted(path.absolute().parent.glob("*.[nN][pP][zZ]")):
+            if flow_owner(other) == name:
+                return other
+    return None
 
 
 def truth_beside(path: Path) -> Path | None:
