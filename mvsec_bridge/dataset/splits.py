@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mvsec_bridge.dataset.episode import Episode
+from mvsec_bridge.dataset.scoring.stereo import TulyakovSparse
 from mvsec_bridge.model.errors import DatasetError
 from mvsec_bridge.model.samples import Array
 from mvsec_bridge.model.streams import STREAMS, streams_of
@@ -35,8 +36,8 @@ _REMEDIES = {
     _IMAGE: "--anchor image",
 }
 _CONVERT_ALL = "Convert the whole recording, without --start, --end or --require."
-# The longest look back of any protocol: the sparse stereo mask's.
-_PAST_NS = 500_000_000
+# No protocol looks further back.
+_PAST_NS = TulyakovSparse.horizon_ns
 
 _ZHU = "Zhu, Chen and Daniilidis, Realtime Time Synchronized Event-based Stereo, ECCV 2018"
 _TULYAKOV = (
