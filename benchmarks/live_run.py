@@ -21,6 +21,7 @@ from mvsec_bridge.nodes.environment import private_domain
 
 MVSEC_EVENT_RATE = 1_000_000
 MOST_BEHIND_S = 0.25
+THROTTLE_S = 0.25
 
 _POLL_S = 0.02
 
@@ -37,6 +38,8 @@ class Run:
     recorder_cpu_s: float = 0.0
     """From ready to exit."""
     player_cpu_s: float = 0.0
+    spool_mb: float = 0.0
+    """When the recorder was stopped."""
 
     @property
     def events(self) -> int:
@@ -62,8 +65,8 @@ def player(simulation: Any, *flags: object) -> list[object]:
     return [*CLI, "play", *simulation.inputs, "--wait-for", "recorder", *flags]
 
 
-def repeater(simulation: Any, seconds: float) -> list[object]:
-    return [sys.executable, "-m", "benchmarks.repeater", seconds, *simulation.inputs]
+def repeater(simulation: Any, seconds: float, kind: str = "reliable") -> list[object]:
+    return [sys.executable, "-m", "benchmarks.repeater", seconds, kind, *simulation.inputs]
 
 
 @contextmanager
@@ -79,8 +82,13 @@ def record(
     *flags: object,
     meanwhile: Callable[[], object] = lambda: None,
     stop: signal.Signals = signal.SIGINT,
+    stop_again: bool = False,
+    share: float = 1.0,
 ) -> Run:
-    """Record what ``play`` publishes. Stop at its end, or once ``meanwhile`` returns true."""
+    """Record what ``play`` publishes. Stop at its end, or once ``meanwhile`` returns true.
+
+    The recorder runs for only this ``share`` of the time, until it is stopped.
+    """
     run = Run(dataset)
     with _started([*CLI, "record", "-o", dataset, *flags]) as (recorder, recorder_said):
         while "is ready" not in recorder_said():
@@ -91,11 +99,20 @@ def record(
         with _started(play) as (playing, player_said):
             while not (_has_ended(playing) or _has_ended(recorder) or meanwhile()):
                 run.memory_mb.append((time.monotonic() - ready_at, _resident_mb(recorder)))
-                time.sleep(_POLL_S)
+                if share < 1:
+                    recorder.send_signal(signal.SIGSTOP)
+                    time.sleep((1 - share) * THROTTLE_S)
+                    recorder.send_signal(signal.SIGCONT)
+                time.sleep(share * THROTTLE_S if share < 1 else _POLL_S)
+            run.spool_mb = sum(p.stat().st_size for p in dataset.glob(".spool/*/*.segment")) / 1e6
             maps = Path(f"/proc/{recorder.pid}/maps").read_text()
             asked_at = time.monotonic()
             os.kill(recorder.pid, stop)
-            os.waitid(os.P_PID, recorder.pid, os.WEXITED | os.WNOWAIT)
+            while not _has_ended(recorder):
+                run.memory_mb.append((time.monotonic() - ready_at, _resident_mb(recorder)))
+                if stop_again and time.monotonic() > asked_at + 0.5:
+                    os.kill(recorder.pid, stop)
+                time.sleep(_POLL_S)
             run.stop_s = time.monotonic() - asked_at
             run.recorder_cpu_s, run.player_cpu_s = _cpu_s(recorder) - ready_cpu_s, _cpu_s(playing)
             playing.send_signal(signal.SIGINT)

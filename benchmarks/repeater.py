@@ -1,6 +1,6 @@
 """A rig that runs for as long as asked, on one clock, from one period of the simulation.
 
-python -m benchmarks.repeater SECONDS BAG...
+python -m benchmarks.repeater SECONDS reliable|best-effort BAG...
 """
 
 import heapq
@@ -20,6 +20,7 @@ from mvsec_bridge.nodes.play.playing import Player, cdr_messages
 from mvsec_bridge.nodes.process import Stop, ros_node
 from mvsec_bridge.simulator.motion import PERIOD_NS
 from mvsec_bridge.simulator.truth import START_NS
+from mvsec_bridge.sources.names import names_from_path
 from mvsec_bridge.wire.events.arrays import read_event_array, record_type
 from mvsec_bridge.wire.fields import Reader
 from mvsec_bridge.wire.types import ros2_type
@@ -70,10 +71,11 @@ def restamped(due: Due) -> bytes:
 
 
 def main() -> None:
-    seconds, paths, stop = float(sys.argv[1]), list(map(Path, sys.argv[2:])), Stop()
+    seconds, paths, stop = float(sys.argv[1]), list(map(Path, sys.argv[3:])), Stop()
     with ros_node("repeater", ()) as node:
         messages = schedule(paths, seconds)
-        player = Player(node, Playback.of(open_bags(paths), paths), stop)
+        topics, names = open_bags(paths).topics, names_from_path(paths[0])
+        player = Player(node, Playback.of_topics(topics, names, sys.argv[2] == "reliable"), stop)
         player.wait_for("recorder")
         player.play(((due.topic, due.log_ns, restamped(due)) for due in messages), rate=1)
         player.finish()
