@@ -58,8 +58,8 @@ def run(work: Path) -> Table:
         ["End", "Spool MB", "Messages stored", "Rows beside `convert`'s", "Seconds", "Peak MB"],
         rows,
         f"""
-{SECONDS} s of MVSEC's load, simulated, from a best-effort publisher. SIGSTOP and SIGCONT let the recorder run
-for {SHARE:.0%} of every {THROTTLE_S} s, until the publisher has ended. The seconds are those until the
-recorder's exit, and those of `recover`.
+{SECONDS} s of MVSEC's load, simulated, from a best-effort publisher. SIGSTOP and SIGCONT let the
+recorder run for {SHARE:.0%} of every {THROTTLE_S} s, until the publisher has ended. The seconds are
+those until the recorder's exit, and those of `recover`.
 """,
     )

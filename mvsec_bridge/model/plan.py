@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
@@ -74,6 +74,11 @@ class Plan(_Choices):
         return self.depth_source == "lidar" and not self.depth_streams
 
     @property
+    def sources(self) -> str:
+        depth = ", ".join(self.depth_streams.values()) or self.depth_source
+        return sources_note(depth, self.pose_stream)
+
+    @property
     def lidar_window_ns(self) -> int | None:
         """How far on each side of a frame sweeps make its depth, if they do."""
         if not self.projects_sweeps:
@@ -97,6 +102,26 @@ class Plan(_Choices):
         if stream not in self.time_offsets_ns and STREAMS[stream].kind == "triggers":
             stream = stream_of("events", STREAMS[stream].sensor)
         return self.time_offsets_ns.get(stream, 0)
+
+    def extend(self, wider: "Plan", heard: Collection[str]) -> None:
+        """Take in the streams of a plan for more topics, and its sources for the empty columns.
+
+        The anchor stays, and so does any source that is among the ``heard`` streams.
+        """
+        self.rig.topics.update(wider.rig.topics)
+        self.streams |= wider.streams
+        self.time_offsets_ns = wider.time_offsets_ns | self.time_offsets_ns
+        self.camera_poses = wider.camera_poses
+        depth_stream = "lidar" if self.projects_sweeps else self.depth_streams.get("left")
+        if depth_stream not in heard and self.anchor != "depth":
+            self.depth_source, self.depth_streams = wider.depth_source, wider.depth_streams
+        elif self.depth_streams:
+            self.depth_streams = wider.depth_streams | self.depth_streams
+        if not self.depth_streams or self.depth_source == wider.depth_source:
+            self.depth_images_are = wider.depth_images_are
+        if self.pose_stream not in heard:
+            self.pose_stream, self.tf_body_stream = wider.pose_stream, wider.tf_body_stream
+            self.T_pose_cam = wider.T_pose_cam
 
     def stored(self) -> "Plan":
         """Return a copy for a manifest or another process. The pairs may hold a whole source."""
@@ -135,6 +160,10 @@ class Plan(_Choices):
             streams=set(topics.keys() - set(stored["unused_streams"])),
             T_pose_cam=np.array(msgspec.convert(stored["T_pose_cam"], Matrix4)),
         )
+
+
+def sources_note(depth: str | None, pose_stream: str | None) -> str:
+    return f"Depth: {depth or 'none'}. Poses: {pose_stream or 'none'}."
 
 
 # The episodes of a dataset mostly share their settings.

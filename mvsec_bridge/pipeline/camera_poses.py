@@ -14,17 +14,28 @@ from mvsec_bridge.sync.poses import PoseTrack
 class CameraPoses:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._tree = None
-        if plan.pose_stream == "tf_pose":
-            self._tree = TfTree(plan.settings.max_pose_gap_ns, plan.settings.max_lag_ns)
+        self._tree: TfTree | None = None
         self._optical_frame = self._optical_role = ""
         self._body_frame: str | None = None
-        self._odometry = None
+        self._odometry: LidarOdometry | None = None
+        self._imu_stream = ""
+        self._estimator: GravityEstimator | None = None
+        self.follow_plan()
+
+    def follow_plan(self) -> None:
+        """Live, a plan may gain an IMU, or change a source that has given no pose yet."""
+        plan, settings = self._plan, self._plan.settings
+        if plan.pose_stream != "tf_pose":
+            self._tree = None
+        elif self._tree is None:
+            self._tree = TfTree(settings.max_pose_gap_ns, settings.max_lag_ns)
         T_left_lidar = plan.rig.calibration.T_left_lidar if plan.rig.calibration else None
-        if plan.pose_stream == "lidar_odometry" and T_left_lidar is not None:
+        if plan.pose_stream != "lidar_odometry":
+            self._odometry = None
+        elif self._odometry is None and T_left_lidar is not None:
             self._odometry = LidarOdometry(T_left_lidar)
-        self._imu_stream, self._estimator = "", None
-        if plan.pose_stream and (imu := choose_imu(plan.rig)):
+        # Poses that start late are paired with the readings from just before them too.
+        if self._estimator is None and (imu := choose_imu(plan.rig)):
             self._imu_stream, self._estimator = imu[0], GravityEstimator(imu[1])
         self._is_body = not np.array_equal(plan.T_pose_cam, np.eye(4))
 

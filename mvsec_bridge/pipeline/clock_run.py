@@ -1,7 +1,7 @@
 """One run of the clock: its samples go to the sinks, and through sync and geometry into frames."""
 
 import logging
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
@@ -109,6 +109,20 @@ class ClockRun:
         self._unsent.append((stream, sample))
         if isinstance(sample, Poses):
             self._poses.add(stream, sample)
+
+    def extend(self, wider: Plan, latched: Iterable[tuple[str, CameraInfo | Poses]]) -> None:
+        """Fill the columns that are still empty, from now on."""
+        plan, sources = self._plan, self._plan.sources
+        plan.extend(wider, self.spans_ns)
+        self.sync.change_rules(make_rules(plan, self._live))
+        self._renderer.follow_plan()
+        self._poses.follow_plan()
+        for stream, sample in latched:
+            if isinstance(sample, Poses):
+                self._poses.add(stream, sample)
+        if plan.sources != sources:
+            plan.notes += (f"With the topics that started late: {plan.sources}",)
+            log.info(plan.notes[-1])
 
     def add(self, stream: str, sample: Timed, outlier: bool = False) -> None:
         if isinstance(sample, Snapshot):

@@ -2,10 +2,9 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 
-from mvsec_bridge.model.description import Description
 from mvsec_bridge.model.errors import InputError
 from mvsec_bridge.model.limits import MAX_WAITING_BYTES
 from mvsec_bridge.model.plan import Plan
@@ -32,6 +31,8 @@ class Pipeline:
         pictures_across: PicturesAcross | None = None,
     ) -> None:
         self.plan = plan
+        self.next_plan: Callable[[], Plan] | None = None
+        """Live, it gives the plan for the run after a jump."""
         self._open_sinks, self._live = open_sinks, live
         self._make_synchroniser = make_synchroniser or Synchroniser
         self._timeline = Timeline(plan.settings.max_lag_ns)
@@ -61,26 +62,9 @@ class Pipeline:
         lead_ns = last_ns.get(self.plan.anchor_stream or "", max(last_ns.values(), default=0))
         return {stream: lead_ns - stamp_ns for stream, stamp_ns in last_ns.items()}
 
-    def add_stream(self, stream: str, description: Description) -> None:
-        """Take in a topic that appeared after the plan was made."""
-        plan, kind = self.plan, STREAMS[stream].kind
-        plan.rig.topics[stream] = description.streams[stream].name
-        plan.streams.add(stream)
-        # Converting the dataset afterwards depends on these.
-        plan.camera_poses = description.camera_poses
-        plan.depth_images_are = description.depth_source
-        has_pose_topic = plan.tf_body_stream or plan.pose_stream in ("pose", "odometry")
-        is_served = {
-            "pose": has_pose_topic,
-            "depth": plan.depth_streams,
-            "lidar": plan.depth_source,
-        }
-        if not is_served.get(kind, True):
-            log.warning(
-                "%s appeared after the rows were planned, so it fills no column. Convert the "
-                "dataset afterwards, or start it before the recorder next time.",
-                plan.rig.topics[stream],
-            )
+    def extend(self, wider: Plan) -> None:
+        """Take in topics that appeared after the plan was made."""
+        self._newest.extend(wider, self._latched.values())
 
     def feed(self, batch: Batch) -> None:
         for stream, sample, arrival_ns in batch.arrivals:
@@ -126,6 +110,7 @@ class Pipeline:
         if number not in self._runs:
             if number:
                 log.info("The clock jumped, so a new episode begins.")
+                self.plan = self.next_plan() if self.next_plan else self.plan
             self._runs[number] = run = ClockRun(
                 self.plan,
                 self._open_sinks,

@@ -3,6 +3,7 @@
 import logging
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from mvsec_bridge.geometry.view import View, make_views
 from mvsec_bridge.model.calibration import Calibration
 from mvsec_bridge.model.description import Description
 from mvsec_bridge.model.errors import InputError
-from mvsec_bridge.model.plan import Plan
+from mvsec_bridge.model.plan import Plan, sources_note
 from mvsec_bridge.model.rig import IMU_CAMERAS, Rig
 from mvsec_bridge.model.samples import CameraInfo
 from mvsec_bridge.model.settings import Settings
@@ -54,6 +55,12 @@ def make_plan(
     return plan
 
 
+def widened(plan: Plan, description: Description, read: Read) -> Plan:
+    """Plan again, in silence and with the same cameras, for a live rig that has gained topics."""
+    calibration = plan.rig.calibration and replace(plan.rig.calibration, chain=None)
+    return _Planner(description, plan.settings, True, read).plan(calibration, {}, ())
+
+
 def log_notes(plan: Plan) -> None:
     for note in plan.notes:
         log.info(note)
@@ -78,11 +85,8 @@ class _Planner(Survey):
         if projects_sweeps and pose_stream is None:
             self.notes.append("Without poses, each depth map holds a single sweep.")
         anchor, anchor_stream = self._anchor(rig, depth_source, depth_streams)
-        self.notes.append(
-            f"Frames follow {anchor_stream or 'a 20 Hz clock'}. "
-            f"Depth: {', '.join(depth_streams.values()) or depth_source or 'none'}. "
-            f"Poses: {pose_stream or 'none'}."
-        )
+        sources = sources_note(", ".join(depth_streams.values()) or depth_source, pose_stream)
+        self.notes.append(f"Frames follow {anchor_stream or 'a 20 Hz clock'}. {sources}")
         if absent := self._absent_sensors():
             self.notes.append(f"Not in this recording: {', '.join(absent)}.")
         self.notes += description.notes

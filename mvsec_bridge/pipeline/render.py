@@ -24,9 +24,16 @@ class Renderer:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.views: dict[str, View] = views_of(plan)
-        self._lidar_depth = None
-        if plan.rig.calibration and plan.lidar_window_ns is not None:
-            self._lidar_depth = LidarDepth(plan.rig.calibration, self.views, plan.lidar_window_ns)
+        self._lidar_depth: LidarDepth | None = None
+        self._lidar_window_ns: int | None = None
+        self.follow_plan()
+
+    def follow_plan(self) -> None:
+        """Live, a plan may gain its lidar, or the poses that widen the lidar's window."""
+        calibration, window_ns = self.plan.rig.calibration, self.plan.lidar_window_ns
+        if calibration and window_ns is not None and window_ns != self._lidar_window_ns:
+            self._lidar_depth = LidarDepth(calibration, self.views, window_ns)
+            self._lidar_window_ns = window_ns
 
     def __reduce__(self) -> tuple[type, tuple[Plan]]:
         return Renderer, (self.plan.stored(),)
@@ -85,7 +92,7 @@ class Renderer:
         """Tell whether the row will have one of the parts that ``require`` can name."""
         if part == "pose":
             return self.pose(match) is not None
-        if part == "depth" and self._lidar_depth:
+        if part == "depth" and self.plan.projects_sweeps:
             return self.depth(match, "left") is not None
         streams = {
             "image": self.plan.rig.image_stream("left"),

@@ -4,8 +4,9 @@ import json
 from typing import Any
 
 import msgspec
+import numpy as np
 
-from mvsec_bridge.model.calibration import parse_calibration
+from mvsec_bridge.model.calibration import Calibration
 from mvsec_bridge.model.plan import Plan
 from mvsec_bridge.model.settings import Settings
 from mvsec_bridge.pipeline.dataset_sink import DatasetSink, WriterMark
@@ -20,6 +21,8 @@ class SessionMark(msgspec.Struct):
     types: Types
     decoder: DecoderMark
     last_packets: dict[str, Taken]
+    first_messages: Taken
+    late_streams: set[str]
 
     @staticmethod
     def of(session: Session) -> "SessionMark":
@@ -28,12 +31,20 @@ class SessionMark(msgspec.Struct):
         for stream, index in session.pipeline.first_indexes.items():
             decoder.counts[stream] = decoder.counts.get(stream, 0) - index
         plan = json.dumps(session.plan.to_json())
-        return SessionMark(plan, session.types, decoder, session.last_packets)
+        return SessionMark(
+            plan,
+            session.types,
+            decoder,
+            session.last_packets,
+            session.first_messages,
+            session.late_streams,
+        )
 
     def resume(self, planner: Planner, writer: DatasetSink) -> Session:
         session = Session(planner, self.types, Plan.from_json(json.loads(self.plan)), writer)
         session.decoder.resume(self.decoder)
         session.resume(self.last_packets)
+        session.first_messages, session.late_streams = self.first_messages, self.late_streams
         return session
 
 
@@ -42,23 +53,27 @@ class Mark(msgspec.Struct):
 
     position: int
     settings: dict[str, Any]
-    calibration: str | None
+    calibration: Calibration | None
     names: tuple[str, str, str] | None
     session: SessionMark | None
     writer: WriterMark
 
     @staticmethod
     def of(position: int, planner: Planner, session: Session | None, writer: WriterMark) -> "Mark":
-        calibration = json.dumps(planner.calibration.to_json()) if planner.calibration else None
         # The files may be gone by then, and their folders are nobody's business.
         settings: dict[str, Any] = planner.settings.to_json() | {"calibration": []}
         marked = SessionMark.of(session) if session else None
-        return Mark(position, settings, calibration, planner.names, marked, writer)
+        return Mark(position, settings, planner.calibration, planner.names, marked, writer)
 
     @property
     def planner(self) -> Planner:
-        calibration = parse_calibration(self.calibration) if self.calibration else None
-        return Planner(Settings.from_json(self.settings), calibration, self.names)
+        return Planner(Settings.from_json(self.settings), self.calibration, self.names)
 
     def to_bytes(self) -> bytes:
-        return msgspec.msgpack.encode(self)
+        return msgspec.msgpack.encode(self, enc_hook=lambda array: array.tolist())
+
+    @staticmethod
+    def from_bytes(data: bytes) -> "Mark":
+        return msgspec.msgpack.decode(
+            data, type=Mark, dec_hook=lambda _, cells: np.array(cells, float)
+        )

@@ -1,12 +1,12 @@
 """From the topics on offer and the first messages in a backlog to a plan."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 
 from mvsec_bridge.model.calibration import Calibration
-from mvsec_bridge.model.description import Description
+from mvsec_bridge.model.description import Description, TopicInfo
 from mvsec_bridge.model.plan import Plan
 from mvsec_bridge.model.samples import Batch, CameraInfo
 from mvsec_bridge.model.settings import Settings
@@ -27,15 +27,24 @@ class Planner:
     names: tuple[str, str, str] | None = None
     """The scene, trajectory and dataset of a playback, whose topics are all known."""
 
-    def describe(self, types: Types) -> Description:
+    def describe(self, types: Types, known: Mapping[str, str] | None = None) -> Description:
+        """The ``known`` streams keep their topics, whatever else has appeared."""
         description = describe("live", topic_infos(types), self.settings, self.names is None)
         if self.names:
             description.scene, description.trajectory, description.dataset = self.names
+        if known:
+            found = description.streams
+            description.streams = {s: t for s, t in found.items() if t.name not in known.values()}
+            description.streams |= {s: TopicInfo(name, types[name]) for s, name in known.items()}
+            description.camera_poses = tuple(
+                s for s in description.camera_poses if found[s] == description.streams.get(s)
+            )
         return description
 
-    def plan(self, types: Types, heard: Collection[str], backlog: Iterable[Entry]) -> Plan:
+    def plan(
+        self, description: Description, heard: Collection[str], backlog: Iterable[Entry]
+    ) -> Plan:
         """``heard`` holds the topics that have sent a message. The backlog is left as it is."""
-        description = self.describe(types)
         if self.names is None and self.settings.anchor == "auto":
             description = _without_unused_images(description, heard)
         read = partial(read_backlog, description, backlog)

@@ -56,7 +56,7 @@ def recover(dataset: Path, progress: Callable[[float], None]) -> list[Manifest]:
 
 def _work_off(dataset: Path, spool: Spool, progress: Callable[[float], None]) -> list[Manifest]:
     try:
-        mark = msgspec.msgpack.decode(spool.read_mark(), type=Mark)
+        mark = Mark.from_bytes(spool.read_mark())
         planner, recording = mark.planner, str(mark.writer.source["recording"])
     except (msgspec.DecodeError, ValueError, KeyError) as error:
         raise spool.unreadable() from error
@@ -79,7 +79,8 @@ def _work_off(dataset: Path, spool: Spool, progress: Callable[[float], None]) ->
             session = mark.session.resume(planner, writer)
         else:
             types, heard = _survey(backlog)
-            session = Session(planner, types, planner.plan(types, heard, backlog), writer)
+            plan = planner.plan(planner.describe(types), heard, backlog)
+            session = Session(planner, types, plan, writer)
         # The stored samples bring the pipeline to where it was: open frames, odometry and gravity.
         stored = [_stored(dataset, episode_id) for episode_id in (run.episode_ids if run else ())]
         with writer.resuming(mark.writer, manifests):

@@ -3,7 +3,9 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
+from mvsec_bridge.model.description import Description
 from mvsec_bridge.model.messages import Channel, RawMessage
 from mvsec_bridge.model.plan import Plan
 from mvsec_bridge.model.samples import Batch, Loss
@@ -11,13 +13,15 @@ from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.pipeline.clock_run import MakeSynchroniser
 from mvsec_bridge.pipeline.dataset_sink import DatasetSink
 from mvsec_bridge.pipeline.flow import Pipeline
+from mvsec_bridge.pipeline.planning import widened
 from mvsec_bridge.pipeline.sinks import OpenSink
 from mvsec_bridge.recording.backlog import Backlog
-from mvsec_bridge.recording.entries import BATCH_NS, Command, Types, weight_bytes
+from mvsec_bridge.recording.entries import BATCH_NS, Command, Entry, Types, weight_bytes
 from mvsec_bridge.recording.openings import read_openings
 from mvsec_bridge.recording.other_topics import Keeper, choose_others
-from mvsec_bridge.recording.planner import Planner
+from mvsec_bridge.recording.planner import Planner, read_backlog
 from mvsec_bridge.wire.batches import BatchDecoder, MessageFields, has_opening
+from mvsec_bridge.wire.events.origins import MOVED_ROWS_NOTE
 from mvsec_bridge.wire.faults import EncodingError, MalformedError, OversizedError
 
 log = logging.getLogger(__name__)
@@ -25,6 +29,7 @@ log = logging.getLogger(__name__)
 _BATCH_BYTES = 4 * 2**20
 # Enough packets to set every register of a decoder.
 _LAST_PACKETS = 16
+_FIRST_MESSAGES = 200
 _UNREADABLE = {error.cause for error in (EncodingError, MalformedError, OversizedError)}
 
 Taken = list[tuple[int, Channel, bytes]]
@@ -50,6 +55,11 @@ class Session:
         """For each stream of packets whose clock is set."""
         self.has_ended = False
         """Whether the intake is known to have stopped in good order."""
+        self.late_streams: set[str] = set()
+        """Those that were offered, or whose CameraInfo was heard, after the plan was made."""
+        self.first_messages: Taken = []
+        """Of each stream, and of each static transform, to plan again with."""
+        self.pipeline.next_plan = self._next_plan
         self._writer = writer
         self._streams: dict[Channel, list[str]] = {}
         self._keepers: dict[Channel, Keeper] = {}
@@ -121,12 +131,30 @@ class Session:
     def _admit(self, types: Types) -> None:
         """Take in the topics that have appeared since the plan was made."""
         if types.keys() >= self.types.keys():
-            self.types, description = types, self.planner.describe(types)
-            taken = set(self.plan.rig.topics.values())
-            for stream, topic in description.streams.items():
-                if stream not in self.plan.rig.topics and topic.name not in taken:
-                    self.pipeline.add_stream(stream, description)
-                    self._streams.clear()
+            self.types = types
+            if late := self._describe().streams.keys() - self.plan.rig.topics.keys():
+                self.late_streams |= late
+                self._extend(self.first_messages)
+
+    def _describe(self) -> Description:
+        return self.planner.describe(self.types, self.plan.rig.topics)
+
+    def _extend(self, entries: Sequence[Entry]) -> None:
+        description = self._describe()
+        read = partial(read_backlog, description, entries)
+        self.pipeline.extend(widened(self.plan, description, read))
+        self._streams.clear()
+
+    def _next_plan(self) -> Plan:
+        """A new run of the clock is planned for the whole rig, and not for what started first."""
+        if not self.late_streams:
+            return self.plan.stored()
+        heard = {channel.topic for _, channel, _ in self.first_messages}
+        plan = self.planner.plan(self._describe(), heard, self.first_messages)
+        plan.rig.topics.update(self.plan.rig.topics)
+        plan.streams |= self.plan.streams
+        plan.notes += tuple(note for note in self.plan.notes if note == MOVED_ROWS_NOTE)
+        return plan
 
     def _streams_of(self, channel: Channel) -> list[str]:
         return [stream for stream, topic in self.topics.items() if topic == channel.topic]
@@ -138,6 +166,7 @@ class Session:
         self.pipeline.feed(Batch(losses=[loss._replace(stream=s) for s in streams] or [loss]))
 
     def _connect(self, channel: Channel, backlog: Backlog, may_wait: bool) -> bool:
+        self._meet(channel, backlog.head)
         streams, unopened = self._streams_of(channel), {}
         for stream, topic in self.topics.items():
             if stream not in self.last_packets and has_opening(stream, self.types[topic]):
@@ -157,6 +186,21 @@ class Session:
         if channel.topic in self.plan.rig.topics.values():
             self._keepers[channel] = Keeper(channel, self.plan.keep_raw)
         return True
+
+    def _meet(self, channel: Channel, entry: Entry) -> None:
+        """A stream's first message may tell what the offer of its topic did not."""
+        arrival_ns, _, data = entry
+        assert isinstance(data, bytes)
+        streams = [s for s, topic in self.plan.rig.topics.items() if topic == channel.topic]
+        if not streams or any(channel == first[1] for first in self.first_messages):
+            return
+        self.first_messages.append((arrival_ns, channel, data))
+        if not self.late_streams.isdisjoint(streams):
+            self._extend(self.first_messages)
+        if STREAMS[streams[0]].kind == "camera_info" and self.planner.calibration is None:
+            calibration = self.plan.rig.calibration
+            if calibration is None or STREAMS[streams[0]].sensor not in calibration.cameras:
+                self.late_streams.update(streams)
 
     def _take(self, backlog: Backlog, until_ns: int) -> Taken:
         """Anything but a message on a known channel changes what follows, so it ends a batch."""
@@ -179,6 +223,13 @@ class Session:
         ]
         batch = self.decoder.decode(messages)
         self.pipeline.feed(batch)
+        if static := self.plan.rig.topics.get("tf_static"):
+            new = {entry[2]: entry for entry in taken if entry[1].topic == static}
+            for _, _, data in self.first_messages if new else ():
+                new.pop(data, None)
+            self.first_messages += list(new.values())[
+                : max(0, _FIRST_MESSAGES - len(self.first_messages))
+            ]
         for stream, packets in self.last_packets.items():
             packets += [entry for entry in taken if stream in self._streams[entry[1]]]
             del packets[:-_LAST_PACKETS]

@@ -58,7 +58,7 @@ class Worker:
         open_sinks: Sequence[OpenSink],
         make_synchroniser: MakeSynchroniser | None,
     ) -> None:
-        plan = self.planner.plan(types, heard, self.backlog)
+        plan = self.planner.plan(self.planner.describe(types), heard, self.backlog)
         self.session = Session(
             self.planner, types, plan, self._writer, open_sinks, make_synchroniser
         )

@@ -11,9 +11,12 @@ import numpy as np
 from mvsec_bridge.dataset.stored import Store, StoredEpisode
 from mvsec_bridge.episodes.format.manifest import Manifest
 from mvsec_bridge.model.errors import SettingsError
+from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.report.checks import WARNING, Check, run_checks, worst
 from mvsec_bridge.report.excerpt import Excerpt
 from mvsec_bridge.report.measurements import Measurements, measure
+from mvsec_bridge.sync.doubts import START_UP_NS
+from mvsec_bridge.sync.pieces import LONGEST_GAP_NS
 
 Progress = Callable[[float], None]
 
@@ -34,12 +37,12 @@ class Assessment:
 
 
 def assess(store: Store, ids: Sequence[int], progress: Progress) -> Iterator[Assessment]:
-    """Yield the episodes of ``ids``, or all of them."""
+    """Yield the episodes of ``ids``."""
     if unknown := set(ids) - {manifest.episode_id for manifest in store.manifests}:
         raise SettingsError(
             f"{store.path} has no episode {min(unknown)}. mvsec-bridge info lists its episodes."
         )
-    chosen = [manifest for manifest in store.manifests if not ids or manifest.episode_id in ids]
+    chosen = [manifest for manifest in store.manifests if manifest.episode_id in ids]
     for done, manifest in enumerate(chosen, 1):
         if manifest.state == "open":
             remedy = "If it is not being recorded, run mvsec-bridge recover."
@@ -51,14 +54,44 @@ def assess(store: Store, ids: Sequence[int], progress: Progress) -> Iterator[Ass
         progress(done / len(chosen))
 
 
+def takes(store: Store) -> list[int]:
+    """Return every episode but a driver's start-up, which says nothing of the take after it."""
+    following = [*store.manifests[1:], None]
+    pairs = zip(store.manifests, following, strict=True)
+    return [own.episode_id for own, later in pairs if not (later and _is_start_up(own, later))]
+
+
+def _is_start_up(manifest: Manifest, following: Manifest) -> bool:
+    """A camera counted from zero for a moment, and then went on on the host's clock."""
+    spans_ns = {
+        stream: (record.first_ns, record.last_ns)
+        for stream, record in manifest.streams.items()
+        if stream in STREAMS and STREAMS[stream].kind in ("events", "image")
+        if record.first_ns is not None and record.last_ns is not None
+    }
+    is_short = all(last - first < 2 * START_UP_NS for first, last in spans_ns.values())
+    return (
+        is_short
+        and manifest.source == following.source
+        and any(
+            0 <= last < START_UP_NS and (following.streams[stream].last_ns or 0) > LONGEST_GAP_NS
+            for stream, (_, last) in spans_ns.items()
+            if stream in following.streams
+        )
+    )
+
+
 def dataset_figures(dataset: Path | str, progress: Progress = lambda done: None) -> dict[str, Any]:
     """Return what ``info --json`` prints: each manifest, with its verdict, checks and figures."""
+    store = Store(Path(dataset).expanduser())
     episodes = [
         _plain(item.manifest.to_json(), rounded=False)
         | _plain({"verdict": item.verdict, "checks": item.checks, "figures": item.found})
-        for item in assess(Store(Path(dataset).expanduser()), (), progress)
+        for item in assess(store, [m.episode_id for m in store.manifests], progress)
     ]
-    return {"verdict": worst(episode["verdict"] for episode in episodes), "episodes": episodes}
+    judged = set(takes(store))
+    verdict = worst(episode["verdict"] for episode in episodes if episode["episode_id"] in judged)
+    return {"verdict": verdict, "episodes": episodes}
 
 
 def _plain(value: Any, rounded: bool = True) -> Any:

@@ -14,7 +14,7 @@ from mvsec_bridge.sync.pieces import LONGEST_GAP_NS, STEP_NS, Key, Piece
 RETURN_NS = 10_000_000_000
 """How long a stream may stray while others go on."""
 # libcaer_driver counts from zero for 2 s, and then joins the host's clock.
-_START_UP_NS = 3_000_000_000
+START_UP_NS = 3_000_000_000
 # Stamps that keep in step with each other for this long come from a clock.
 _LASTING_NS = 500_000_000
 # Where all streams are sparse the recording does not age, so this many messages stand for a wait.
@@ -190,7 +190,7 @@ class Beginning:
             self._others[piece.key] = piece
         return (
             abs(self._lateness_ns(own.last)) <= STEP_NS // 2
-            or piece.age_ns - own.first.start_age_ns > _START_UP_NS
+            or piece.age_ns - own.first.start_age_ns > START_UP_NS
             or (own.is_sparse() and not self._others)
         )
 
@@ -200,7 +200,7 @@ class Beginning:
         first[0].vouched = True
         # A driver's start-up is kept apart from the take, as a run of its own.
         counts_from_zero = 0 <= first[0].first_ns < first[-1].last_ns - _LASTING_NS // 2
-        if counts_from_zero and first[-1].last_ns < _START_UP_NS and step_ns > LONGEST_GAP_NS:
+        if counts_from_zero and first[-1].last_ns < START_UP_NS and step_ns > LONGEST_GAP_NS:
             return
         for number, stretch in enumerate(stretches):
             if abs(self._lateness_ns(stretch[-1])) <= self._max_lag_ns:

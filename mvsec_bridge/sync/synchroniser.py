@@ -2,7 +2,7 @@
 
 from bisect import insort
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -63,6 +63,16 @@ class Synchroniser:
         self._ticks = 0
         for stream in sorted(rules.expected):
             self._buffer(stream)
+
+    def change_rules(self, rules: Rules) -> None:
+        """Serve more streams from now on. What gives the frame times stays."""
+        self.rules = replace(rules, clock_stream=self.rules.clock_stream)
+        for stream in sorted({*rules.expected, *self._buffers}):
+            held, wanted = self._buffers.get(stream), self._make_buffer(stream)
+            if held and wanted and type(held) is type(wanted):
+                held.wait_ns, held.reach_ns = wanted.wait_ns, wanted.reach_ns
+            else:
+                self._buffers[stream] = wanted
 
     def add(self, stream: str, sample: Timed, usable: bool = True) -> None:
         """Take a sample. One that is not ``usable`` gives at most a frame time."""

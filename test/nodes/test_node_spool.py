@@ -1,13 +1,26 @@
 """A recorder that cannot keep up with a driver, or meets topics that it does not know."""
 
+import resource
 import shutil
 import signal
 import time
 
+import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from mcap.reader import make_reader
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
-from support.ros_data import EVENTS, LEFT, converted, light, packet
+from support.ros_data import (
+    EVENTS,
+    IMAGE,
+    LEFT,
+    PACKET_NS,
+    START_NS,
+    converted,
+    light,
+    packet,
+    picture,
+)
 from support.ros_rig import (  # noqa: F401
     QUICK,
     assert_accounted,
@@ -19,6 +32,9 @@ from support.ros_rig import (  # noqa: F401
     wait_until,
 )
 from support.running import cli
+
+from mvsec_bridge.wire import encode
+from mvsec_bridge.wire.types import POSE
 
 # Each batch takes longer than it lasts, until the file "quick" is there.
 SLOW = """
@@ -161,3 +177,55 @@ main()
     assert ("types of event_camera_msgs cannot be recorded" in output) != can_build
     assert "Lost: /route is left out" in output
     assert table(rig.dataset, "events_left").num_rows == 10
+
+
+def test_a_disk_that_fills_up_under_a_spool_gives_one_line_and_recover_saves_the_spool(rig):
+    recorder = rig.record(prelude=QUICK + SLOW)
+    resource.prlimit(recorder.popen.pid, resource.RLIMIT_FSIZE, (100_000, resource.RLIM_INFINITY))
+    driver, numbers = rig.publisher(LEFT, EVENTS), iter(range(10**5))
+
+    def step():
+        driver.publish(packet(next(numbers)))
+        time.sleep(0.005)
+
+    wait_until(lambda: recorder.popen.poll() is not None, lambda: recorder.output, step)
+    (line,) = [line for line in recorder.finish(1).splitlines() if line.startswith("error: ")]
+    assert "recover" in line
+    assert "Working off a spool" in cli("recover", rig.dataset).stderr
+    x = pq.read_table(rig.dataset / "events_left")["x"].to_pylist()[::10]
+    assert len(x) > 100
+    assert x == [number % 346 for number in range(len(x))]
+    assert_accounted(rig.dataset)
+
+
+@pytest.mark.parametrize("first", ["camera", "mocap"])
+def test_a_mocap_and_a_camera_may_start_in_any_order(rig, first):
+    recorder = rig.record(prelude=QUICK)
+    status = rig.diagnostics()
+
+    def camera(steps):
+        for step in steps:
+            images.publish(picture(START_NS + step * 5 * PACKET_NS))
+
+    def mocap(steps):
+        for step in steps:
+            values = np.array([step, 0, 0, 0, 0, 0, 1.0])
+            poses.publish(encode.pose(START_NS + step * 5 * PACKET_NS, values, "map"))
+
+    if first == "camera":
+        images = rig.publisher("/davis/left/image_raw", IMAGE)
+        camera(range(5))
+        status("frames", lambda values: int(values["frames"]) > 0)
+    poses = rig.publisher("/davis/left/pose", POSE)
+    mocap(range(5, 11))
+    if first == "mocap":
+        wait_until(lambda: any(rig.dataset.glob(".spool/*/*.segment")), lambda: "a spool")
+        images = rig.publisher("/davis/left/image_raw", IMAGE)
+        camera(range(5))
+    status("pose", lambda values: values["received"] == "6")
+    camera(range(5, 10))
+    status("image_left", lambda values: values["received"] == "10")
+    recorder.interrupt()
+    assert [manifest["plan"]["anchor"] for manifest in manifests(rig.dataset)] == ["image"]
+    x = [pose and pose[3] for pose in table(rig.dataset, "frames")["pose"].to_pylist()]
+    np.testing.assert_array_equal(np.array(x, float), [*[np.nan] * 5, *range(5, 10)])

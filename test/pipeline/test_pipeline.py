@@ -8,13 +8,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support.rows import assert_equal_tables, column, manifests, table
 
-from mvsec_bridge import convert
 from mvsec_bridge.model.description import Description, TopicInfo
 from mvsec_bridge.model.samples import Arrival, Batch, Events, Image, Poses
 from mvsec_bridge.pipeline.dataset_sink import DatasetSink
 from mvsec_bridge.pipeline.flow import Pipeline
 from mvsec_bridge.pipeline.planning import make_plan
-from mvsec_bridge.sources.topics import describe
 from mvsec_bridge.text.config import load_settings
 
 MS = 1_000_000
@@ -131,29 +129,6 @@ def test_a_drivers_first_2_s_are_an_episode_of_their_own_and_cause_no_warning(tm
     frames = table(tmp_path, "frames", 1)
     assert in_ms(frames, "stamp_ns") == list(range(2000, 4000, 50))
     np.testing.assert_allclose(column(frames, "pose")[1:, 3], np.arange(41, 80) / 20)
-
-
-def test_poses_and_depth_that_appear_late_are_named_and_fill_the_rows_afterwards(tmp_path, caplog):
-    topics = [TopicInfo("/davis/left/image_raw", "sensor_msgs/msg/Image")]
-    defaults = load_settings()
-    plan = make_plan(describe("live", topics, defaults), defaults, {}, live=True)
-    writer = DatasetSink(tmp_path / "live", {}, live=True)
-    pipeline = Pipeline(plan, [writer.open], live=True)
-    pipeline.feed(Batch(arrivals(image_left=range(0, 200, 50))))
-    topics += [TopicInfo("/davis/left/pose", "geometry_msgs/msg/PoseStamped")]
-    topics += [TopicInfo("/davis/left/depth_image_raw", "sensor_msgs/msg/Image")]
-    for stream in ("pose", "depth_left"):
-        pipeline.add_stream(stream, describe("live", topics, defaults))
-    later = range(200, 400, 50)
-    pipeline.feed(Batch(arrivals(image_left=later, depth_left=later, pose=later)))
-    pipeline.close()
-    writer.close()
-    assert caplog.text.count("appeared after the rows were planned") == 2
-
-    convert(tmp_path / "live", tmp_path / "again", rectify=False)
-    frames = table(tmp_path / "again", "frames")
-    np.testing.assert_allclose(column(frames, "pose")[:, 3], [0.2, 0.25, 0.3, 0.35])
-    assert set(column(frames, "depth_source")) == {"ground_truth"}
 
 
 def test_a_body_pose_needs_a_transform_or_a_tf_chain(tmp_path, caplog):

@@ -45,6 +45,10 @@ class StockSynchroniser(Synchroniser):
         self._sets: list[tuple[Any, ...]] = []
         self._stock.registerCallback(lambda *messages: self._sets.append(messages))
 
+    def change_rules(self, rules: Rules) -> None:
+        """The stock synchroniser takes no new member, so a late one gives its nearest sample."""
+        super().change_rules(replace(rules, partners=set(rules.partners) - self._members.keys()))
+
     def add(self, stream: str, sample: Timed, usable: bool = True) -> None:
         super().add(stream, sample, usable)
         if usable and stream in self._members and isinstance(sample, Snapshot):

@@ -13,7 +13,7 @@ from mvsec_bridge.episodes.format.layout import write_whole, writing_to
 from mvsec_bridge.model.errors import SettingsError
 from mvsec_bridge.report.checks import BAD, GOOD, LEVELS, UNCHECKED, WARNING, worst
 from mvsec_bridge.report.excerpt import Excerpt
-from mvsec_bridge.report.figures import Assessment, Progress, assess
+from mvsec_bridge.report.figures import Assessment, Progress, assess, takes
 from mvsec_bridge.report.page.pictures import draw_slides
 
 ANSWERS = {GOOD: "Yes", WARNING: "Yes, with care", BAD: "Not as it is"}
@@ -40,7 +40,7 @@ def write_report(
         output.parent.mkdir(parents=True, exist_ok=True)
 
     ranked: list[Assessment] = []
-    for item in assess(store, episodes, progress):
+    for item in assess(store, episodes or takes(store), progress):
         ranked = sorted([*ranked, item], key=lambda item: -LEVELS.index(item.verdict))
         # Only the worst episodes are shown in full, so the others' figures can go.
         ranked[_MOST_DETAILED:] = [replace(other, found=None) for other in ranked[_MOST_DETAILED:]]
