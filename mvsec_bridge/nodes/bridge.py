@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from mvsec_bridge.nodes import arguments
-from mvsec_bridge.nodes.process import Stop, ros_node, take_parameters
+from mvsec_bridge.nodes.process import Stop, ros_node, show_parameters, take_parameters
 from mvsec_bridge.runtime.entry_point import run_executable
 from mvsec_bridge.text.config import load_settings
 
@@ -14,10 +14,13 @@ def bridge(ros_args: Sequence[str]) -> None:
     with ros_node("bridge", ros_args) as node:
         from mvsec_bridge.nodes.live.loop import Live
 
-        given = take_parameters(node, arguments.BRIDGE | arguments.SETTINGS, {})
+        given = take_parameters(node, {})
         bags = arguments.paths(given.pop("bag", None))
         settings = replace(load_settings(**given), keep_raw=False)
-        Live(node, settings, None, bags).run(stop, "The bridge is ready.")
+        live = Live(node, settings, None, bags)
+        in_force = given | live.settings.to_json() | {"bag": bags}
+        show_parameters(node, arguments.BRIDGE | arguments.SETTINGS, in_force)
+        live.run(stop, "The bridge is ready.")
 
 
 def main() -> None:

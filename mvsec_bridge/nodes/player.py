@@ -6,7 +6,7 @@ from typing import Any
 
 from mvsec_bridge.model.errors import InputError, SettingsError
 from mvsec_bridge.nodes import arguments
-from mvsec_bridge.nodes.process import Stop, ros_node, take_parameters
+from mvsec_bridge.nodes.process import Stop, ros_node, show_parameters, take_parameters
 from mvsec_bridge.runtime.entry_point import run_executable
 from mvsec_bridge.text.config import load_settings
 
@@ -18,7 +18,7 @@ def play(ros_args: Sequence[str] = (), **flags: Any) -> None:
         from mvsec_bridge.nodes.play.playback import Playback
         from mvsec_bridge.nodes.play.playing import Player, cdr_messages
 
-        given = take_parameters(node, arguments.PLAYER, flags)
+        given = take_parameters(node, flags)
         if unknown := given.keys() - arguments.PLAYER:
             known = ", ".join(arguments.PLAYER)
             raise SettingsError(f"Unknown parameter {min(unknown)}. The player takes {known}.")
@@ -32,6 +32,10 @@ def play(ros_args: Sequence[str] = (), **flags: Any) -> None:
             raise SettingsError(f"Cannot use {whom!r} for wait_for: give one of {choices}.")
 
         span = load_settings(start=given.get("start"), end=given.get("end")).span
+        in_force = given | {"rate": rate, "repeat": repeat, "wait_for": whom}
+        in_force |= {name: arguments.flag(given, name) for name in ("loop", "clock", "best_effort")}
+        show_parameters(node, arguments.PLAYER, in_force)
+
         recordings, names = selection.open_recordings(paths, _episodes(given.get("episode")))
         selection.check_start(recordings, span)
         topics = selection.choose_topics(recordings, arguments.words(given.get("only")))

@@ -67,13 +67,11 @@ def ros_node(name: str, ros_args: Sequence[str]) -> Iterator[Any]:
         rclpy.shutdown()
 
 
-def take_parameters(node: Any, described: Mapping[str, str], flags: Mapping[str, Any]) -> Any:
-    """Return the ROS parameters under the flags that were typed, and declare them as read-only.
+def take_parameters(node: Any, flags: Mapping[str, Any]) -> Any:
+    """Return the ROS parameters under the flags that were typed.
 
     ``topics.events_left`` joins the other ``topics.*`` in one mapping.
     """
-    from rcl_interfaces.msg import ParameterDescriptor
-
     given: dict[str, Any] = {}
     for name, parameter in node.get_parameters_by_prefix("").items():
         head, dot, key = name.partition(".")
@@ -84,14 +82,21 @@ def take_parameters(node: Any, described: Mapping[str, str], flags: Mapping[str,
             given[head][key] = parameter.value
         else:
             given[head] = parameter.value
-    given |= {name: value for name, value in flags.items() if value is not None}
+    return given | {name: value for name, value in flags.items() if value is not None}
+
+
+def show_parameters(node: Any, described: Mapping[str, str], in_force: Mapping[str, Any]) -> None:
+    """Declare them as read-only text, which a node can take again from ``ros2 param dump``."""
+    from rcl_interfaces.msg import ParameterDescriptor
+
     for name, text in described.items():
         descriptor = ParameterDescriptor(description=text, read_only=True)
-        node.declare_parameter(name, _as_text(given.get(name, "")), descriptor, True)
-    return given
+        node.declare_parameter(name, _as_text(in_force.get(name)), descriptor, True)
 
 
 def _as_text(value: Any) -> str:
     if isinstance(value, Mapping):
-        return ",".join(f"{key}={item}" for key, item in value.items())
-    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+        return ",".join(f"{key}={_as_text(item) or 'none'}" for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return ",".join(map(_as_text, value))
+    return "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)

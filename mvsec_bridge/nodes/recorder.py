@@ -8,7 +8,7 @@ from shlex import quote
 from typing import Any
 
 from mvsec_bridge.nodes import arguments
-from mvsec_bridge.nodes.process import Stop, ros_node, take_parameters
+from mvsec_bridge.nodes.process import Stop, ros_node, show_parameters, take_parameters
 from mvsec_bridge.runtime.entry_point import run_executable
 from mvsec_bridge.text.config import load_settings
 
@@ -24,7 +24,7 @@ def record(ros_args: Sequence[str] = (), **flags: Any) -> None:
         from mvsec_bridge.pipeline.dataset_sink import DatasetSink
         from mvsec_bridge.recording.entries import Command
 
-        given = take_parameters(node, arguments.RECORDER | arguments.SETTINGS, flags)
+        given = take_parameters(node, flags)
         output = arguments.output_folder(given.pop("output", None))
         bags = arguments.paths(given.pop("bag", None))
         settings = load_settings(**given)
@@ -41,6 +41,9 @@ def record(ros_args: Sequence[str] = (), **flags: Any) -> None:
             )
         try:
             live = Live(node, settings, writer, bags)
+            in_force = given | live.settings.to_json() | {"output": output, "bag": bags}
+            in_force["keep_raw"] = settings.keep_raw is not False
+            show_parameters(node, arguments.RECORDER | arguments.SETTINGS, in_force)
             _serve(node, "pause", partial(live.tell, Command.PAUSE), "Paused.")
             _serve(node, "resume", partial(live.tell, Command.RESUME), "Recording.")
             new_episode = partial(live.tell, Command.NEW_EPISODE)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from mvsec_bridge.model.errors import CalibrationError, SettingsError
 from mvsec_bridge.model.settings import Settings
 from mvsec_bridge.nodes import arguments, frame_ids
-from mvsec_bridge.nodes.process import Stop, ros_node, take_parameters
+from mvsec_bridge.nodes.process import Stop, ros_node, show_parameters, take_parameters
 from mvsec_bridge.runtime.entry_point import run_executable
 from mvsec_bridge.text.config import load_settings
 
@@ -28,10 +28,12 @@ def rig_tf(ros_args: Sequence[str]) -> None:
         from mvsec_bridge.nodes.live.graph import Offer
         from mvsec_bridge.wire.types import TF
 
-        given = take_parameters(node, arguments.RIG_TF | arguments.SETTINGS, {})
+        given = take_parameters(node, {})
         lidar_frame = str(given.pop("lidar_frame", "") or "velodyne")
         bags = arguments.paths(given.pop("bag", None))
         settings = load_settings(**given)
+        in_force = given | settings.to_json() | {"lidar_frame": lidar_frame, "bag": bags}
+        show_parameters(node, arguments.RIG_TF | arguments.SETTINGS, in_force)
         root = frame_ids.optical_frame("left", settings.rectify)
         frames = rig_frames(_calibration(settings, bags), settings.rectify, lidar_frame)
         fixed = [_transform(node, root, child, matrix) for child, matrix in frames.items()]

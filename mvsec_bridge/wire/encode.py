@@ -70,6 +70,14 @@ def image(pixels: Array, stamp_ns: int, frame_id: str, ros1: bool = False) -> by
     return writer.finish()
 
 
+def jpeg(data: bytes, stamp_ns: int, frame_id: str) -> bytes:
+    """Return a ``sensor_msgs/CompressedImage`` of a colour JPEG, as image_transport names one."""
+    writer = _begin(stamp_ns, frame_id, ros1=False)
+    writer.text("rgb8; jpeg compressed bgr8")
+    writer.blob(data)
+    return writer.finish()
+
+
 def camera_info(info: CameraInfo, ros1: bool = False) -> bytes:
     """Return a ``sensor_msgs/CameraInfo`` with no binning and no region of interest."""
     writer = _begin(info.stamp_ns, info.frame_id, ros1)

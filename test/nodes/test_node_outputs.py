@@ -85,6 +85,8 @@ def test_the_bridge_publishes_every_output_under_the_frames_stamp(rig):
             np.testing.assert_allclose(xy, camera.event_map[window.y, window.x], atol=0.01)
             t_ns = at["sec"].view("<i4").astype(int) * 10**9 + at["nanosec"].view("<u4")
             np.testing.assert_array_equal(t_ns[:, 0], window.t_ns)
+            age_ms = (stamps[index] - window.t_ns) / 1e6
+            np.testing.assert_allclose(at["z"].view("<f4")[:, 0], age_ms, rtol=1e-6)
             np.testing.assert_array_equal(at["polarity"][:, 0], window.p)
 
             # The frame's last event that lands well inside is drawn in pure red or blue.

@@ -107,7 +107,7 @@ import sys; sys.stdout.reconfigure(line_buffering=True)
         wait_until(lambda: words in recorder.output, lambda: recorder.output, step)
 
     drive_until("sync .segment")
-    status("frames", lambda values: float(values["backlog_s"]) > 0.5)
+    status("state", lambda values: float(values["backlog_s"]) > 0.5)
     (rig.folder / "quick").touch()
     drive_until("caught up")
     drive_until("sync .journal")

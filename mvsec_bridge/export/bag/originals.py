@@ -65,7 +65,9 @@ def read_kept(
     names = [prefix + topic for topic in topics for prefix in ("", ENVELOPES)]
     for path in files:
         with path.open("rb") as file:
-            messages = SeekingReader(file).iter_messages(names, start_ns, end_ns, False)
+            messages = SeekingReader(file).iter_messages(
+                names, log_time_order=False, starting_at=start_ns, ending_before=end_ns
+            )
             for _, channel, message in messages:
                 topic, data = channel.topic.removeprefix(ENVELOPES), message.data
                 length = None if topic == channel.topic else message.sequence

@@ -1,60 +1,75 @@
-"""``/diagnostics``, and warnings about topics that stay silent or unread."""
+"""Judges the streams, frames, backlog and disk, for ``/diagnostics`` and the display."""
 
 import logging
+import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 
-from mvsec_bridge.model.description import TopicInfo
-from mvsec_bridge.model.plan import Plan
 from mvsec_bridge.model.samples import Events, Loss, Sample
 from mvsec_bridge.model.settings import Settings
-from mvsec_bridge.model.streams import SIDES, STREAMS
 from mvsec_bridge.nodes.live.graph import Graph
 from mvsec_bridge.nodes.live.intake import CAUSES, MAX_BACKLOG_BYTES, Intake
 from mvsec_bridge.nodes.live.outputs import Outputs
 from mvsec_bridge.nodes.live.quiet_sink import QuietSink
+from mvsec_bridge.nodes.status.display import Display
+from mvsec_bridge.nodes.status.meters import Disk, Pulse, Rate
+from mvsec_bridge.nodes.status.silence import Silence
+from mvsec_bridge.nodes.status.statuses import Status, Statuses, duration_text, judged
 from mvsec_bridge.pipeline.render import Renderer
 from mvsec_bridge.pipeline.sinks import Gravity, Sink
 from mvsec_bridge.recording.session import Session
-from mvsec_bridge.sources.topics import is_trigger, mapping_problem
 from mvsec_bridge.sync.match import Match
-from mvsec_bridge.wire.types import kind_of
 
 log = logging.getLogger(__name__)
 
 _PERIOD_S = 1.0
-_SILENT_S = 3.0
-_LISTED = 40
-_DAVIS = "/davis/"
+_CHECK_S = 0.2
+_BEHIND_S = 1.0
+_DISK_WARNING_S = 600
+_OTHER = "other_topics"
 
 
 class Health(QuietSink):
-    """Hears of every run of the clock as one of the pipeline's sinks."""
+    """Hears of every run of the clock as one of the pipeline's sinks. The bridge has no dataset."""
 
     def __init__(
-        self, node: Any, settings: Settings, graph: Graph, intake: Intake, outputs: Outputs
+        self,
+        node: Any,
+        settings: Settings,
+        graph: Graph,
+        intake: Intake,
+        outputs: Outputs,
+        dataset: Path | None,
     ) -> None:
-        self._node, self._settings = node, settings
-        self._graph, self._intake, self._outputs = graph, intake, outputs
+        self.display = Display()
+        self.is_paused = False
+        """As of the last command, which may still wait in the backlog."""
+        self._node, self._intake, self._outputs = node, intake, outputs
+        self._silence = Silence(settings, graph, intake)
+        self._disk = Disk(dataset) if dataset else None
         self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._drops: dict[str, Counter[str]] = defaultdict(Counter)
         self._counts: dict[str, Counter[str]] = defaultdict(Counter)
-        self._frames = 0
-        self._unread: set[str] = set()
-        self._before: dict[tuple[str, str], int] = {}
-        self._updated_at = time.monotonic()
-        self.restart()
+        self._rates: dict[tuple[str, str], Rate] = defaultdict(Rate)
+        self._told_drops: Counter[str] = Counter()
+        self._told_signs: object = None
+        self._frames, self._frame_pulse = 0, Pulse()
+        self._checked_at = self._told_at = time.monotonic()
+        self._planned_at: float | None = None
+        self._first_data_at: float | None = None
+        self._has_warned_of_disk = False
 
     def restart(self) -> None:
         """Start to measure silence from now."""
-        self._began_at = time.monotonic()
-        self._warned: dict[str, bool] = {}
+        self._silence.restart()
 
     def open(self, renderer: Renderer, gravity: Gravity) -> Sink:
+        self._planned_at = time.monotonic()
         return self
 
     def sample(self, stream: str, sample: Sample, outlier: bool = False) -> None:
@@ -75,141 +90,130 @@ class Health(QuietSink):
     def update(
         self, session: Session | None, topics: Mapping[str, str], writer_fill: float
     ) -> None:
-        """Once a second, name the silent topics and publish the diagnostics."""
+        """Tell the statuses once a second, and at once when something stops, lags or is paused."""
         now = time.monotonic()
-        if (elapsed_s := now - self._updated_at) < _PERIOD_S:
+        if now < self._checked_at + _CHECK_S:
             return
-        self._updated_at = now
-        # Mapped topics are missed even if nobody advertises them. So are a DAVIS's events.
-        expected = dict(self._settings.topics)
-        if (expected.get("image_left") or topics.get("image_left", _DAVIS)).startswith(_DAVIS):
-            expected.setdefault("events_left", STREAMS["events_left"].topics[0])
-        known = session.plan.rig.topics if session else topics
-        topics = {s: name for s, name in expected.items() if name and s not in known} | dict(topics)
-        silent = {stream: name for stream, name in topics.items() if self._is_silent(stream, name)}
-        self._warn(silent, session)
-        if session:
-            self._warn_of_unread_events(session.plan)
+        self._checked_at = now
+        topics = self._silence.expected(session, topics)
+        silent = self._silence.check(now, session, topics)
+        self._frame_pulse.update(now, self._frames)
+        since = max(self._silence.began_at, self._planned_at or now)
+        stopped_s = self._frame_pulse.silent_s(now, since)
+        is_behind = session is not None and self._intake.backlog.seconds > _BEHIND_S
+        signs = silent, bool(stopped_s), is_behind, self.is_paused
+        if signs == self._told_signs and now < self._told_at + _PERIOD_S - _CHECK_S / 2:
+            return
+        self._told_signs, self._told_at = signs, now
 
-        fill = max(writer_fill, min(1, self._intake.backlog.bytes / MAX_BACKLOG_BYTES))
-        lags_ns = session.pipeline.lag_ns() if session else {}
-        warnings = session.pipeline.clock_warnings if session else {}
-        statuses = [self._frames_status(session, fill, elapsed_s)]
-        for stream, topic in topics.items():
-            tap, drops = (
-                self._intake.taps.get(topic),
-                self._drops[stream] + self._intake.lost[topic],
-            )
-            received = tap.received if tap else 0
-            values = {
-                "topic": topic,
-                "received": received,
-                "rate_hz": round(self._since(stream, "received", received) / elapsed_s, 1),
-                "lag_s": round(lags_ns.get(stream, 0) / 1e9, 3),
-                "queue_fill": round(fill, 3),
-                "drops": drops.total(),
-                **{f"drops_{cause}": number for cause, number in drops.items()},
-                **self._counts[stream],
-            }
-            if events := self._counts[stream].get("events"):
-                values["events_per_s"] = round(self._since(stream, "events", events) / elapsed_s)
-            dropped = self._since(stream, "drops", drops.total())
-            if dropped:
-                level, text = DiagnosticStatus.ERROR, f"Dropped {dropped} more."
-            elif stream in silent:
-                level, text = DiagnosticStatus.WARN, f"No messages on {topic}."
-            elif stream in warnings:
-                level, text = DiagnosticStatus.WARN, warnings[stream]
-            else:
-                level, text = DiagnosticStatus.OK, "OK"
-            statuses.append(self._status(stream, level, text, values))
-        message = DiagnosticArray(status=statuses)
+        fill = round(max(writer_fill, min(1, self._intake.backlog.bytes / MAX_BACKLOG_BYTES)), 3)
+        streams = {
+            stream: self._stream(stream, topic, session, fill, stream in silent)
+            for stream, topic in topics.items()
+        }
+        if others := {*self._intake.taps, *self._intake.lost} - {*topics.values()}:
+            values, error = self._traffic(_OTHER, others)
+            streams[_OTHER] = judged({"topics": len(others)} | values, error)
+        drops = sum(status.values["drops"] for status in streams.values())
+        state = self._state(session, is_behind, drops)
+        self._tell(Statuses(state, self._frames_status(session, fill, stopped_s), streams))
+
+    def _tell(self, statuses: Statuses) -> None:
+        self.display.show(statuses)
+        message = DiagnosticArray()
         message.header.stamp = self._node.get_clock().now().to_msg()
+        message.status = [
+            DiagnosticStatus(
+                level=bytes([level]),
+                name=f"{self._node.get_name()}: {name}",
+                message=text,
+                hardware_id=self._node.get_namespace(),
+                values=[KeyValue(key=key, value=str(value)) for key, value in values.items()],
+            )
+            for name, (level, text, values) in statuses.by_name().items()
+        ]
         self._publisher.publish(message)
 
-    def _frames_status(self, session: Session | None, fill: float, elapsed_s: float) -> Any:
+    def _stream(
+        self, stream: str, topic: str, session: Session | None, fill: float, is_silent: bool
+    ) -> Status:
+        traffic, error = self._traffic(stream, {topic})
+        lag_ns = session.pipeline.lag_ns().get(stream, 0) if session else 0
+        values = {"topic": topic, **traffic, "lag_s": round(lag_ns / 1e9, 3), "queue_fill": fill}
+        values |= self._counts[stream]
+        if events := values.get("events"):
+            values["events_per_s"] = round(self._rate(stream, "events", events))
+        return judged(
+            values,
+            error,
+            f"No messages on {topic}." if is_silent else "",
+            session.pipeline.clock_warnings.get(stream, "") if session else "",
+        )
+
+    def _traffic(self, name: str, topics: set[str]) -> tuple[dict[str, Any], str]:
+        """Return what has come and what was lost, and a line on the losses that are new."""
+        taps, lost = self._intake.taps, self._intake.lost
+        received = sum(taps[topic].received for topic in topics & taps.keys())
+        drops = sum((lost[topic] for topic in topics & lost.keys()), self._drops[name])
+        values = {
+            "received": received,
+            "rate_hz": round(self._rate(name, "received", received), 1),
+            "drops": drops.total(),
+            **{f"drops_{cause}": number for cause, number in drops.items()},
+        }
+        new, self._told_drops[name] = drops.total() - self._told_drops[name], drops.total()
+        return values, f"Dropped {new} more." if new > 0 else ""
+
+    def _frames_status(self, session: Session | None, fill: float, stopped_s: float) -> Status:
         values = {
             "anchor": session.plan.anchor if session else "",
             "frames": self._frames,
-            "rate_hz": round(self._since("frames", "made", self._frames) / elapsed_s, 1),
-            "queue_fill": round(fill, 3),
-            "backlog_s": round(self._intake.backlog.seconds, 2),
-            "backlog_mb": round(self._intake.backlog.bytes / 1e6, 1),
+            "rate_hz": round(self._rate("frames", "made", self._frames), 1),
+            "queue_fill": fill,
             "published": self._outputs.published,
             "not_published": self._outputs.skipped,
             **self._counts["frames"],
         }
-        if session:
-            return self._status("frames", DiagnosticStatus.OK, "OK", values)
-        return self._status("frames", DiagnosticStatus.WARN, "Waiting for data.", values)
+        stopped = f"No frames for {duration_text(stopped_s)}." if stopped_s else ""
+        return judged(values, "", stopped if session else "Waiting for data.")
 
-    def _status(self, name: str, level: bytes, text: str, values: Mapping[str, object]) -> Any:
-        return DiagnosticStatus(
-            level=level,
-            name=f"{self._node.get_name()}: {name}",
-            message=text,
-            hardware_id=self._node.get_namespace(),
-            values=[KeyValue(key=key, value=str(value)) for key, value in values.items()],
+    def _state(self, session: Session | None, is_behind: bool, drops: int) -> Status:
+        backlog, disk, now = self._intake.backlog, self._disk, self._told_at
+        if session and self._first_data_at is None:
+            self._first_data_at = now - backlog.seconds
+        state = "waiting" if session is None else "recording" if disk else "running"
+        values: dict[str, Any] = {
+            "state": "paused" if self.is_paused else state,
+            "elapsed_s": int(now - (self._first_data_at or now)),
+            "drops": drops,
+            "backlog_s": round(backlog.seconds, 2),
+            "backlog_mb": round(backlog.bytes / 1e6, 1),
+        }
+        if disk:
+            disk.update(now)
+            values["mb_per_s"] = round(disk.bytes_per_s / 1e6, 2)
+            values["free_gb"] = round(disk.free_bytes / 1e9, 2)
+            if disk.left_s < math.inf:
+                values["time_left_s"] = int(disk.left_s)
+        place = "on disk" if backlog.spool else "in memory"
+        return judged(
+            values,
+            "",
+            "Paused: nothing is stored." if self.is_paused else "",
+            f"{backlog.seconds:.1f} s behind: messages wait {place}." if is_behind else "",
+            self._disk_warning(disk.left_s) if disk else "",
         )
 
-    def _since(self, stream: str, what: str, total: int) -> int:
-        before, self._before[stream, what] = self._before.get((stream, what), 0), total
-        return max(total - before, 0)
+    def _disk_warning(self, left_s: float) -> str:
+        """The log has it once, and again only after room has been made."""
+        self._has_warned_of_disk &= left_s < 2 * _DISK_WARNING_S
+        if left_s >= _DISK_WARNING_S:
+            return ""
+        warning = f"The disk will be full in {duration_text(left_s)}."
+        if not self._has_warned_of_disk:
+            self._has_warned_of_disk = True
+            log.warning("%s Make room on it, or end the recording.", warning)
+        return warning
 
-    def _is_silent(self, stream: str, topic: str) -> bool:
-        tap = self._intake.taps.get(topic)
-        # A trigger input may rest for a whole recording.
-        if STREAMS[stream].kind == "triggers" and tap:
-            return False
-        if STREAMS[stream].kind in ("tf", "camera_info") and (
-            (tap and tap.received) or stream not in self._settings.topics
-        ):
-            return False
-        return time.monotonic() > max(self._began_at, tap.heard_at if tap else 0) + _SILENT_S
-
-    def _warn_of_unread_events(self, plan: Plan) -> None:
-        """Name a camera whose topic does not tell its side, while a side is still free."""
-        taken = plan.rig.topics.keys() | self._settings.topics.keys()
-        if all(f"events_{side}" in taken for side in SIDES):
-            return
-        for name, offer in self._graph.offers.items():
-            is_known = name in plan.rig.topics.values() or name in self._unread
-            if kind_of(offer.type) == "events" and not (is_known or is_trigger(name)):
-                self._unread.add(name)
-                log.warning(
-                    "The events on %s are not read, as nothing tells which camera's they are. "
-                    "Map events_left and events_right with the topics setting.",
-                    name,
-                )
-
-    def _warn(self, silent: Mapping[str, str], session: Session | None) -> None:
-        """Name each silence once, and once more if the rest of the rig has started meanwhile."""
-        has_data = session is not None
-        self._warned = {stream: was for stream, was in self._warned.items() if stream in silent}
-        new = {s: name for s, name in silent.items() if self._warned.get(s) != has_data}
-        if not new:
-            return
-        self._warned |= dict.fromkeys(new, has_data)
-        offers = self._graph.offers
-        infos = [TopicInfo(name, offer.type) for name, offer in offers.items()]
-        mapped = {
-            s: name for s, name in self._settings.topics.items() if s in new and name in offers
-        }
-        lines = [
-            f"No messages on {', '.join(new.values())} for {_SILENT_S:g} s.",
-            mapping_problem(infos, Settings(topics=mapped))
-            or f"Topics with a publisher: {', '.join(sorted(offers)[:_LISTED]) or 'none'}.",
-        ]
-        never = [
-            s for s, name in new.items() if not getattr(self._intake.taps.get(name), "received", 0)
-        ]
-        if never:
-            lines.append("Check the topics setting, the driver and ROS_DOMAIN_ID.")
-        if any(STREAMS[stream].kind == "events" for stream in never):
-            lines.append(
-                "ros2 bag play plays on without the events if it lacks dvs_msgs: see "
-                "mvsec-bridge build-msgs."
-            )
-        if session and session.plan.anchor_stream in never:
-            lines.append("Frames follow that topic, so there are none yet: see the anchor setting.")
-        log.warning(" ".join(lines))
+    def _rate(self, name: str, what: str, total: int) -> float:
+        return self._rates[name, what].update(self._told_at, total)

@@ -52,7 +52,6 @@ class Tap:
         kind = message_packages.message_class(offer.type)
         self.channel = Channel(topic, offer.type, definition(offer.type), offer.latched)
         self.inbox = Inbox(node, kind, topic, offer.qos(_DEPTH), raw=True)
-        self.heard_at = time.monotonic()
         self.received = 0
         self.arrival_ns = 0
         self.sequence: int | None = 0 if fresh else None
@@ -145,7 +144,7 @@ class Intake:
 
     def _take(self, tap: Tap, entries: list[Entry], room_bytes: float, most_bytes: float) -> int:
         """Return the size taken. Past ``room_bytes`` it drops, and past ``most_bytes`` it stops."""
-        received, dropped, size, now_ns = tap.received, 0, 0, time.time_ns()
+        dropped, size, now_ns = 0, 0, time.time_ns()
         for data, info in tap.inbox.drain():
             tap.received += 1
             tap.arrival_ns = max(tap.arrival_ns, info.get("received_timestamp") or now_ns)
@@ -164,8 +163,6 @@ class Intake:
                 break
         if dropped:
             entries.append(self._lost(tap, tap.loss("queue_full", dropped)))
-        if tap.received > received:
-            tap.heard_at = time.monotonic()
         return size
 
     def _lost(self, tap: Tap, loss: Loss) -> Entry:

@@ -25,6 +25,7 @@ from mvsec_bridge.nodes.live.intake import Intake
 from mvsec_bridge.nodes.live.outputs import OUTPUT_TYPES, Outputs
 from mvsec_bridge.nodes.play.playback import Follower, Playback
 from mvsec_bridge.nodes.process import Stop
+from mvsec_bridge.nodes.status.preview import Preview
 from mvsec_bridge.pipeline.dataset_sink import DatasetSink
 from mvsec_bridge.pipeline.planning import choose_calibration
 from mvsec_bridge.recording.entries import Command, Types, topic_infos
@@ -76,7 +77,9 @@ class Live:
         self._intake = Intake(node, self._backlog, self._builder, may_drop=writer is None)
         self._follower = Follower(node)
         self._brake = Brake(node) if bags else None
-        self._health = Health(node, settings, self._graph, self._intake, self._outputs)
+        dataset = writer.dataset if writer else None
+        self._health = Health(node, settings, self._graph, self._intake, self._outputs, dataset)
+        self._preview = Preview(node, lambda: self._outputs.is_shedding)
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(node)
         self._is_ready = self._is_subscribed = self._has_played = False
@@ -85,6 +88,11 @@ class Live:
         self._bytes_before_first = 0
         self._flush_at: float | None = None
         self._drain_all_at = self._received_at = 0.0
+
+    @property
+    def settings(self) -> Settings:
+        """Those in force, with the remappings."""
+        return self._settings
 
     @property
     def _session(self) -> Session | None:
@@ -114,11 +122,13 @@ class Live:
             stack.callback(self._executor.remove_node, self._node)
             stack.callback(lambda: self._outputs.close(_HURRIED_CLOSE_S if stop else _CLOSE_S))
             stack.callback(self._builder.close)
+            stack.callback(self._preview.stop)
             stack.enter_context(self._worker)
             expected = [*OUTPUT_TYPES.values(), *self._types().values()]
             packages = map(message_packages.package_of, expected)
             self._builder.build(packages if self._bags else message_packages.known_packages())
-            self._serve(stop, ready)
+            with self._health.display.running():
+                self._serve(stop, ready)
             # The middleware may still be handing over what came before the signal.
             for _ in range(_LAST_DRAINS):
                 time.sleep(_QUICK_PERIOD_S)
@@ -131,6 +141,8 @@ class Live:
         """Have a command take effect just after the messages that have arrived."""
         self._intake.drain()
         self._backlog.tell(command)
+        if command in (Command.PAUSE, Command.RESUME):
+            self._health.is_paused = command is Command.PAUSE
 
     def _serve(self, stop: Stop, ready: str) -> None:
         ready_at, chores_at = time.monotonic() + _DISCOVERY_S, 0.0
@@ -142,7 +154,7 @@ class Live:
                 self._subscribe()
                 self._is_ready = True
                 self._health.restart()
-                print(ready, flush=True)
+                self._health.display.start(ready)
             if began >= chores_at:
                 chores_at = began + _CHORES_S
                 self._do_chores()
@@ -243,7 +255,7 @@ class Live:
             from mvsec_bridge.nodes.live.stock_sync import StockSynchroniser
 
             make_synchroniser = StockSynchroniser
-        sinks = [self._outputs.open, self._health.open]
+        sinks = [self._outputs.open, self._health.open, self._preview.open]
         self._worker.begin(self._types(), self._heard(), sinks, make_synchroniser)
 
     def _watch(self) -> None:

@@ -29,7 +29,11 @@ log = logging.getLogger(__name__)
 _DEPTH = 100
 _MAX_QUEUED_EVENTS = 20_000_000
 _RECTIFIED_EVENT = np.dtype(
-    [("x", "<f4"), ("y", "<f4"), ("sec", "<i4"), ("nanosec", "<u4"), ("polarity", "u1")], align=True
+    {
+        "names": ["x", "y", "z", "sec", "nanosec", "polarity"],
+        "formats": ["<f4", "<f4", "<f4", "<i4", "<u4", "u1"],
+    },
+    align=True,
 )
 
 
@@ -90,6 +94,8 @@ class _Messages:
         window = self._window
         points = np.zeros(len(window), _RECTIFIED_EVENT)
         points["x"], points["y"] = self._view.event_xy(window.x, window.y)
+        # RViz draws only clouds with a z. In milliseconds, time has about the scale of pixels.
+        points["z"] = (self._match.stamp_ns - window.t_ns) / 1e6
         seconds = window.t_ns // 10**9
         points["sec"], points["nanosec"] = seconds, window.t_ns - seconds * 10**9
         points["polarity"] = window.p

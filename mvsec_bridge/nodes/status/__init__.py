@@ -1,0 +1,1 @@
+"""How a running node shows that it is going well: statuses, the display and the preview."""
