@@ -57,8 +57,8 @@ class Holdings:
             broken.add(first.episode_id)
         if broken:
             log.warning(
-                "Converting %s again, as files of its conversion at episode %d are missing or "
-                "cut. Delete what is left of that: mvsec-bridge verify names it.",
+                "Converting %s again, as parts of its conversion at episode %d are missing or "
+                "cut. Delete what is left of that with mvsec-bridge remove.",
                 *(recording, max(broken)),
             )
         return None

@@ -13,11 +13,12 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from mvsec_bridge.dataset.stored import Store, StoredEpisode
+from mvsec_bridge.dataset.stored import StoredEpisode
 from mvsec_bridge.episodes.format import layout, schema
 from mvsec_bridge.episodes.format.card import Listing
 from mvsec_bridge.episodes.format.manifest import Manifest, StreamRecord
 from mvsec_bridge.episodes.format.tables import TABLE_OF
+from mvsec_bridge.episodes.read.remote import Location
 from mvsec_bridge.episodes.store.locks import Lock
 from mvsec_bridge.episodes.write.event_sorter import EventQueue
 from mvsec_bridge.model.errors import DatasetError
@@ -30,8 +31,6 @@ log = logging.getLogger(__name__)
 # A window within one batch needs no copy, but a batch is built in memory.
 BATCH_EVENTS = 2**21
 
-# Parquet readers skip a name that begins with a dot.
-_FOLDER = ".arrow_cache"
 _OWN_FILE = re.compile(r"([0-9]{6,9})-([0-9a-f]{16})-\w+\.arrow")
 # Arrow packs booleans into bits, which NumPy cannot view.
 _EVENTS = pa.schema({"t_ns": pa.int64(), "x": pa.uint16(), "y": pa.uint16(), "p": pa.uint8()})
@@ -41,42 +40,48 @@ _SCHEMAS |= dict.fromkeys(SIDES, _EVENTS)
 
 
 def cached_episodes(
-    store: Store, episodes: Sequence[StoredEpisode], root: Path | None
+    dataset: Location, episodes: Sequence[StoredEpisode], root: Path | None
 ) -> list["CachedEpisode"]:
-    """Copy the episodes that have no whole copy yet. By default it lies inside the dataset."""
-    folder = store.path / _FOLDER if root is None else _folder_under(root, store.path)
-    cached = [CachedEpisode(store.path, episode.manifest, folder) for episode in episodes]
+    """Copy the episodes that have no whole copy yet. By default it lies inside a local dataset."""
+    if root is None and isinstance(dataset, Path):
+        folder = dataset / layout.CACHE
+    else:
+        folder = _folder_under(root or _user_cache(), dataset)
+    cached = [CachedEpisode(dataset, episode.manifest, folder) for episode in episodes]
     writable = os.access(next(filter(Path.exists, (folder, *folder.parents))), os.W_OK)
     if root is None and not writable and not all(episode.is_whole() for episode in cached):
-        root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mvsec_bridge")
-        log.warning("%s is read-only, so its cache is kept under %s.", store.path, root)
-        return cached_episodes(store, episodes, root)
+        log.warning("%s is read-only, so its cache is kept under %s.", dataset, _user_cache())
+        return cached_episodes(dataset, episodes, _user_cache())
     if writable:
-        _remove_stale(folder, store)
+        _remove_stale(folder, dataset, episodes)
     for episode in cached:
         episode.build()
     return cached
 
 
-def _folder_under(root: Path, dataset: Path) -> Path:
-    name = xxhash.xxh3_64_hexdigest(bytes(dataset.resolve()))
-    return root.expanduser().absolute() / name
+def _user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mvsec_bridge")
 
 
-def _remove_stale(folder: Path, store: Store) -> None:
-    """Spare the copy of an episode that has been finished since ``store`` was opened."""
-    digests = {episode.id: Listing([episode.manifest]).digest for episode in store.episodes}
+def _folder_under(root: Path, dataset: Location) -> Path:
+    name = os.fsencode(dataset.resolve() if isinstance(dataset, Path) else str(dataset))
+    return root.expanduser().absolute() / xxhash.xxh3_64_hexdigest(name)
+
+
+def _remove_stale(folder: Path, dataset: Location, episodes: Sequence[StoredEpisode]) -> None:
+    """Spare the copies of other episodes that the dataset may still hold."""
+    digests = {episode.id: Listing([episode.manifest]).digest for episode in episodes}
     for match in filter(None, (_OWN_FILE.fullmatch(path.name) for path in folder.glob("*"))):
         episode_id, digest = int(match[1]), match[2]
-        removed = not layout.manifest_path(store.path, episode_id).exists()
-        if removed or digests.get(episode_id, digest) != digest:
+        gone = isinstance(dataset, Path) and not layout.manifest_path(dataset, episode_id).exists()
+        if gone or digests.get(episode_id, digest) != digest:
             (folder / match[0]).unlink(missing_ok=True)
 
 
 class CachedEpisode(StoredEpisode):
     """Its files are named by a hash of the episode's shards, so a stale one is never read."""
 
-    def __init__(self, dataset: Path, manifest: Manifest, folder: Path) -> None:
+    def __init__(self, dataset: Location, manifest: Manifest, folder: Path) -> None:
         super().__init__(dataset, manifest)
         self._folder = folder
         self._prefix = f"{self.id:06d}-{Listing([manifest]).digest}"

@@ -4,7 +4,7 @@ import logging
 import operator
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,8 +19,9 @@ from mvsec_bridge.dataset.scoring.evaluate import evaluate
 from mvsec_bridge.dataset.scoring.scores import Scores
 from mvsec_bridge.dataset.sequences import Lazy, Mapped
 from mvsec_bridge.dataset.splits import split_frames
-from mvsec_bridge.dataset.stored import Store, StoredEpisode
+from mvsec_bridge.dataset.stored import Store, StoredEpisode, remote_episodes
 from mvsec_bridge.episodes.format.schema import JPEG_COLUMNS, MISSING_NS
+from mvsec_bridge.episodes.read.remote import Location, Url, is_url
 from mvsec_bridge.model.errors import DatasetError
 from mvsec_bridge.model.samples import Array
 from mvsec_bridge.model.streams import SIDES
@@ -42,24 +43,30 @@ def open_dataset(
     cache: bool | str | os.PathLike[str] = False,
     mask_hot_pixels: bool = False,
     episodes: Iterable[int] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
 ) -> "Dataset":
     """Open the folder that ``convert`` or ``record`` wrote, or only some of its ``episodes``.
 
+    ``path`` may be a URL, which fsspec opens with ``storage_options``.
     ``cache`` keeps a memory-mapped Arrow copy: inside the dataset, or under the given folder.
     ``mask_hot_pixels`` reads all events once, to find the pixels that windows then leave out.
     """
-    store = Store(Path(path).expanduser())
-    chosen: Sequence[StoredEpisode] = store.episodes
-    if episodes is not None:
-        ids = set(map(operator.index, episodes))
-        if absent := ids - {episode.id for episode in chosen}:
-            raise DatasetError(
-                f"{path} has no finished episode {min(absent)}. mvsec-bridge info lists them."
-            )
-        chosen = [episode for episode in chosen if episode.id in ids]
+    ids = None if episodes is None else set(map(operator.index, episodes))
+    dataset: Location
+    chosen: Sequence[StoredEpisode]
+    if is_url(path):
+        dataset = Url(str(path), dict(storage_options or {}))
+        chosen = remote_episodes(dataset, ids)
+    else:
+        store = Store(Path(path).expanduser(), ids)
+        dataset, chosen = store.path, store.episodes
+    if absent := (ids or set()) - {episode.id for episode in chosen}:
+        raise DatasetError(
+            f"{dataset} has no finished episode {min(absent)}. Its README.md lists them."
+        )
     if cache:
         root = Path(cache) if isinstance(cache, str | os.PathLike) else None
-        chosen = cached_episodes(store, chosen, root)
+        chosen = cached_episodes(dataset, chosen, root)
     return Dataset([Episode(e, _hot_pixels(e) if mask_hot_pixels else {}) for e in chosen])
 
 

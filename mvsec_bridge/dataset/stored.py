@@ -1,16 +1,17 @@
 """A dataset's finished episodes: their tables, and the cameras that their rows describe."""
 
 import logging
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 
 from mvsec_bridge.episodes.format import layout
 from mvsec_bridge.episodes.format.card import Listing
-from mvsec_bridge.episodes.format.manifest import load_manifest, load_manifests
+from mvsec_bridge.episodes.format.manifest import Manifest, load_manifest
 from mvsec_bridge.episodes.read.reader import EpisodeReader
+from mvsec_bridge.episodes.read.remote import Location, Url, fetch_manifests
 from mvsec_bridge.geometry.view import View, views_of
 from mvsec_bridge.model.calibration import Calibration
-from mvsec_bridge.model.errors import DatasetError
 from mvsec_bridge.sync.poses import PoseTrack
 
 log = logging.getLogger(__name__)
@@ -27,14 +28,16 @@ class StoredEpisode(EpisodeReader):
 
     @property
     def dataset(self) -> Path:
+        """The folder, which exports need. Only ``open_dataset`` takes a URL."""
+        assert isinstance(self._dataset, Path)
         return self._dataset
 
     @cached_property
     def neighbours(self) -> list[EpisodeReader]:
         """The finished episodes of the same recording just before and after this one."""
-        ids, found = layout.episode_ids(self._dataset), []
+        ids, found = layout.episode_ids(self.dataset), []
         for side in ([i for i in ids if i < self.id][::-1], [i for i in ids if i > self.id]):
-            manifests = (load_manifest(self._dataset, episode_id) for episode_id in side)
+            manifests = (load_manifest(self.dataset, episode_id) for episode_id in side)
             own = next((m for m in manifests if m.source == self.manifest.source), None)
             if own and own.state != "open":
                 found.append(EpisodeReader(self._dataset, own))
@@ -53,35 +56,31 @@ class StoredEpisode(EpisodeReader):
         return track.moved(plan.T_pose_cam @ self.views["left"].T_raw_view)
 
 
-def _refuse_shards_without_manifest(dataset: Path) -> None:
-    """A conversion moves its shards in before their manifest, so look in the order that it does."""
-    shards = layout.shards_on_disk(dataset)
-    arriving = dataset.glob(f"{layout.STAGING}/*/{layout.COMMITTED}")
-    ids = {number for marker in arriving for number in layout.episode_ids(marker.parent)}
-    ids.update(layout.episode_ids(dataset))
-    for name, episode_id in shards.items():
-        if episode_id is not None and episode_id not in ids:
-            raise DatasetError(
-                f"{dataset / name} has lost its manifest. Restore episodes/{episode_id:06d}.json "
-                f"from a copy, or remove every */{episode_id:06d}-*.parquet."
-            )
+def _finished(dataset: Location, manifests: Sequence[Manifest]) -> list[StoredEpisode]:
+    if ids := [str(manifest.episode_id) for manifest in manifests if manifest.state == "open"]:
+        log.warning(
+            "Episode %s of %s is unfinished, and is left out. If it is not being recorded, "
+            "run mvsec-bridge recover.",
+            *(", ".join(ids), dataset),
+        )
+    return [StoredEpisode(dataset, manifest) for manifest in manifests if manifest.state != "open"]
+
+
+def remote_episodes(dataset: Url, ids: Collection[int] | None) -> list[StoredEpisode]:
+    return _finished(dataset, fetch_manifests(dataset, ids))
 
 
 class Store:
-    """The episodes of a dataset that are done. ``manifests`` holds the open ones too."""
+    """The episodes of a folder that are done. ``manifests`` holds the open ones too.
 
-    def __init__(self, path: Path | str) -> None:
+    With ``ids``, no other episode is looked at.
+    """
+
+    def __init__(self, path: Path | str, ids: Collection[int] | None = None) -> None:
         self.path = Path(path).absolute()
         layout.check_dataset(Path(path))
-        _refuse_shards_without_manifest(Path(path))
-        self.manifests = load_manifests(self.path)
-        done = [manifest for manifest in self.manifests if manifest.state != "open"]
-        self.episodes = [StoredEpisode(self.path, manifest) for manifest in done]
-        self.fingerprint = Listing(done).digest
-        if ids := [str(m.episode_id) for m in self.manifests if m.state == "open"]:
-            log.warning(
-                "Episode %s of %s is unfinished, and is left out. If it is not being recorded, "
-                "run mvsec-bridge recover.",
-                ", ".join(ids),
-                path,
-            )
+        layout.refuse_shards_without_manifest(Path(path), ids)
+        wanted = [i for i in layout.episode_ids(self.path) if ids is None or i in ids]
+        self.manifests = [load_manifest(self.path, episode_id) for episode_id in wanted]
+        self.episodes = _finished(self.path, self.manifests)
+        self.fingerprint = Listing(episode.manifest for episode in self.episodes).digest

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from mvsec_bridge.dataset.stored import Store, StoredEpisode
 from mvsec_bridge.episodes.format.schema import MISSING_NS
+from mvsec_bridge.episodes.store.scratch import scratch_in
 from mvsec_bridge.export.formats import format_named
 from mvsec_bridge.export.frames import Progress, event_counts, stamps_ns
 from mvsec_bridge.export.left_out import name_left_out
-from mvsec_bridge.export.scratch import scratch_in
 from mvsec_bridge.model.errors import DatasetError, SettingsError
 
 log = logging.getLogger(__name__)

@@ -275,10 +275,10 @@ def test_errors_name_what_is_wrong(three, tmp_path, cache):
         open_dataset(tmp_path / "nowhere", cache=cache)
     with pytest.raises(BridgeError, match="no finished episode 9"):
         open_dataset(three, cache=cache, episodes=[0, 9])
-    copy = shutil.copytree(three, tmp_path / "copy")
+    copy = shutil.copytree(three, tmp_path / "copy", ignore=shutil.ignore_patterns(".*"))
     (copy / "events_left/000002-0000.parquet").unlink()
     with pytest.raises(BridgeError, match=r"events_left/000002-0000\.parquet is missing"):
-        open_dataset(copy, cache=cache)
+        open_dataset(copy, cache=cache, episodes=[2])[0].events()
     manifest = copy / "episodes/000003.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 77}))
     with pytest.raises(BridgeError, match=r"000003\.json has format version 77"):

@@ -51,7 +51,7 @@ def test_the_command_passes_a_whole_dataset_and_names_each_problem(dataset):
     assert f"{FRAMES} is missing" in error_line(result)
     assert "imu/000000-0000.parquet fails its checksum" in result.stderr
     with pytest.raises(DatasetError, match=f"{FRAMES} is missing"):
-        Store(dataset)
+        Store(dataset).episodes[0].frame_rows(0, 1)
 
 
 def test_a_flipped_bit_is_found_anywhere(dataset):

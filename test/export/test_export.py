@@ -17,8 +17,8 @@ from support.saved_files import table
 from support.simulated import simulated
 
 import mvsec_bridge
+from mvsec_bridge.episodes.store.scratch import scratch_in
 from mvsec_bridge.export.dataset import export
-from mvsec_bridge.export.scratch import scratch_in
 from mvsec_bridge.export.text import TextWriter
 from mvsec_bridge.model.errors import DatasetError, SettingsError
 from mvsec_bridge.model.samples import Events, Image

@@ -94,6 +94,13 @@ def read_card(dataset: Path) -> str | None:
     return text if MARKER in text else None
 
 
+def listed_episodes(card: str) -> tuple[list[int], int]:
+    """Return the ids that a card of any release names, and the number of later episodes."""
+    ours, marker, _ = card.partition(MARKER)
+    rows = re.findall(r"(?m)^\| ([0-9]{1,9})( more)? \|", ours if marker else "")
+    return [int(n) for n, more in rows if not more], sum(int(n) for n, more in rows if more)
+
+
 def write_card(dataset: Path, listing: Listing) -> None:
     """Hold the dataset's lock."""
     old = read_card(dataset)

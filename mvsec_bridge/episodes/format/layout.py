@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -11,6 +11,8 @@ from mvsec_bridge.model.errors import DatasetError
 
 STAGING = ".staging"
 SPOOL = ".spool"
+# Parquet readers skip a name that begins with a dot.
+CACHE = ".arrow_cache"
 OTHER = "other"
 """The folder of a live recording's messages that no table holds whole."""
 # Once a staging folder holds this file, its ids are final and its episodes will be moved in.
@@ -39,8 +41,12 @@ def _names(folder: Path) -> list[str]:
 
 
 def episode_ids(dataset: Path) -> list[int]:
+    return ids_among(_names(dataset / "episodes"))
+
+
+def ids_among(names: Iterable[str]) -> list[int]:
     pattern = re.compile(r"([0-9]{6}|[1-9][0-9]{6,8})\.json")
-    return sorted(int(m[1]) for m in map(pattern.fullmatch, _names(dataset / "episodes")) if m)
+    return sorted(int(m[1]) for m in map(pattern.fullmatch, names) if m)
 
 
 def shards_on_disk(dataset: Path) -> dict[str, int | None]:
@@ -60,6 +66,40 @@ def spools(dataset: Path) -> list[Path]:
     return [
         dataset / SPOOL / name for name in names if re.fullmatch(r"[0-9a-f]{32}(\.done)?", name)
     ]
+
+
+def removal_marker(dataset: Path, episode_id: int) -> Path:
+    """Once a manifest has moved here, its episode is gone, and its files will be deleted."""
+    return dataset / STAGING / f"{episode_id:06d}.removed"
+
+
+def ids_being_removed(dataset: Path) -> list[int]:
+    matches = (re.fullmatch(r"([0-9]{6,9})\.removed", name) for name in _names(dataset / STAGING))
+    return [int(match[1]) for match in matches if match]
+
+
+def delete_files(dataset: Path, episode_id: int, but: Collection[str] = ()) -> None:
+    """Delete an episode's shards, working files and cached copy. Its manifest stays."""
+    for folder in (dataset / name for name in (*TABLES, OTHER, CACHE)):
+        for name in () if folder.is_symlink() else _names(folder):
+            is_own = name.removeprefix(".").startswith(f"{episode_id:06d}-")
+            if is_own and f"{folder.name}/{name}" not in but:
+                (folder / name).unlink(missing_ok=True)
+
+
+def refuse_shards_without_manifest(dataset: Path, among: Collection[int] | None = None) -> None:
+    """Shards arrive before their manifest and go after it, so look in the order of each change."""
+    shards = shards_on_disk(dataset)
+    arriving = dataset.glob(f"{STAGING}/*/{COMMITTED}")
+    ids = {number for marker in arriving for number in episode_ids(marker.parent)}
+    ids.update(episode_ids(dataset), ids_being_removed(dataset))
+    for name, episode_id in shards.items():
+        is_wanted = episode_id is not None and (among is None or episode_id in among)
+        if is_wanted and episode_id not in ids and (dataset / name).exists():
+            raise DatasetError(
+                f"{dataset / name} has lost its manifest. Restore episodes/{episode_id:06d}.json "
+                f"from a copy, or run mvsec-bridge remove with --episode {episode_id}."
+            )
 
 
 def is_dataset(path: Path) -> bool:

@@ -204,14 +204,18 @@ class Manifest(_Record):
         head = {"format_version": 0, "episode_id": 0, "state": ""}
         fields = head | vars(self) | {"losses": [loss._asdict() for loss in self.losses]}
         fields["plan"] = self.plan.to_json()
-        # One line for each stream, shard and choice: readable, and encoded by the fast C encoder.
-        return _to_lines(fields, depth=2) + "\n"
+        return to_lines(fields)
 
     def to_json(self) -> dict[str, Any]:
         return json.loads(self.to_text())
 
     def save(self, dataset: Path) -> None:
         write_whole(manifest_path(dataset, self.episode_id), self.to_text())
+
+
+def to_lines(fields: dict[str, Any]) -> str:
+    """One line for each stream, shard and choice: readable, and encoded by the fast C encoder."""
+    return _to_lines(fields, depth=2) + "\n"
 
 
 def _to_lines(value: Any, depth: int, indent: str = "") -> str:
@@ -230,23 +234,30 @@ def load_manifest(dataset: Path, episode_id: int, text: str | None = None) -> Ma
     path = manifest_path(dataset, episode_id)
     try:
         if path.stat().st_size > MAX_MANIFEST_BYTES or not path.is_file():
-            raise ValueError(f"not a file of at most {MAX_MANIFEST_BYTES} bytes")
-        fields = json.loads(text or path.read_bytes())
+            raise _invalid(str(path), f"not a file of at most {MAX_MANIFEST_BYTES} bytes")
+        return parse_manifest(text or path.read_bytes(), episode_id, str(path))
+    except OSError as error:
+        raise DatasetError(f"Cannot read {path}: {error.strerror}. Check the file.") from error
+
+
+def parse_manifest(text: str | bytes, episode_id: int, path: str) -> Manifest:
+    try:
+        fields = json.loads(text)
         if (version := fields["format_version"]) > FORMAT_VERSION:
             raise DatasetError(
                 f"{path} has format version {version}, and this mvsec_bridge reads up to "
                 f"{FORMAT_VERSION}. Upgrade mvsec_bridge."
             )
         return _parse(fields, episode_id)
-    except OSError as error:
-        raise DatasetError(f"Cannot read {path}: {error.strerror}. Check the file.") from error
     except (ValueError, TypeError, KeyError, RecursionError, msgspec.ValidationError) as error:
         cause = (
             f"{error} is missing" if isinstance(error, KeyError) else " ".join(str(error).split())
         )
-        raise DatasetError(
-            f"{path} is not a valid manifest ({cause:.200}). Restore it from a copy."
-        ) from error
+        raise _invalid(path, cause) from error
+
+
+def _invalid(path: str, cause: str) -> DatasetError:
+    return DatasetError(f"{path} is not a valid manifest ({cause:.200}). Restore it from a copy.")
 
 
 def load_manifests(dataset: Path) -> list[Manifest]:

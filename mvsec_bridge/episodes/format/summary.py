@@ -34,7 +34,7 @@ def summarise(manifests: Sequence[Manifest]) -> str:
     total = Ledger()
     for manifest in manifests:
         total.add(manifest)
-    lines = [_episode_line(manifest) for manifest in manifests[:_LISTED_EPISODES]]
+    lines = [episode_line(manifest) for manifest in manifests[:_LISTED_EPISODES]]
     if len(manifests) > _LISTED_EPISODES:
         lines.append(f"… and {len(manifests) - _LISTED_EPISODES:,} more episodes")
     lines.append(f"  {'stream':<17}{'received':>15}{'written':>15}")
@@ -95,7 +95,7 @@ def _spans(manifests: Sequence[Manifest]) -> Iterator[str]:
             yield f"The input was read only from {ns_to_seconds(start_ns)} s to {end}."
 
 
-def _episode_line(manifest: Manifest) -> str:
+def episode_line(manifest: Manifest) -> str:
     timed = manifest.streams.values()
     seconds = max((((r.last_ns or 0) - (r.first_ns or 0)) / 1e9 for r in timed), default=0)
     events = manifest.rows("events_left") + manifest.rows("events_right")

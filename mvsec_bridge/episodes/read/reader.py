@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,8 +11,8 @@ from mvsec_bridge.episodes.format.manifest import Manifest, StreamRecord
 from mvsec_bridge.episodes.format.sample_columns import to_imu, to_poses, to_triggers
 from mvsec_bridge.episodes.format.tables import TABLE_OF, TABLES
 from mvsec_bridge.episodes.read.event_reader import EventReader
+from mvsec_bridge.episodes.read.remote import Location
 from mvsec_bridge.episodes.read.shard_reader import ShardReader
-from mvsec_bridge.model.errors import DatasetError
 from mvsec_bridge.model.samples import Array, Events, Imu, Poses, Timed, Triggers
 from mvsec_bridge.model.streams import SIDES, STREAMS, stream_of
 from mvsec_bridge.parquet.arrays import split_by, take, to_numpy
@@ -31,17 +30,14 @@ class Place(NamedTuple):
 class EpisodeReader:
     """Arrays may be read-only views. Time ranges are half-open, and leave outliers out."""
 
-    def __init__(self, dataset: Path, manifest: Manifest) -> None:
+    def __init__(self, dataset: Location, manifest: Manifest) -> None:
         self.id = manifest.episode_id
         self.manifest = manifest
         self.num_frames = manifest.num_frames
         self._dataset = dataset
         self._shards: dict[str, list[ShardReader]] = {table: [] for table in TABLES}
         for shard in manifest.shards:
-            path = dataset / shard.path
-            if not path.is_file():
-                raise DatasetError(f"The shard {path} is missing. Restore it from a copy.")
-            self._shards[shard.table].append(ShardReader(path))
+            self._shards[shard.table].append(ShardReader(dataset / shard.path, shard.bytes))
         self._events = {}
         for side in SIDES:
             record = manifest.streams.get(stream_of("events", side), StreamRecord())

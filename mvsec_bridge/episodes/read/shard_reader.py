@@ -1,16 +1,16 @@
 """Reads row groups of one shard. It keeps no file open, so it is safe across a fork."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mvsec_bridge.episodes.format.tables import TABLES
+from mvsec_bridge.episodes.read.remote import Location, RemoteFile, Url
 from mvsec_bridge.model.errors import DatasetError
 from mvsec_bridge.model.samples import Array
 from mvsec_bridge.model.streams import STREAMS
@@ -18,11 +18,12 @@ from mvsec_bridge.parquet.arrays import split_by, to_numpy
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: Location) -> Iterator[None]:
     try:
         yield
     except (OSError, pa.ArrowException, ValueError, TypeError, KeyError) as error:
-        cause = f"unreadable ({' '.join(str(error).split()):.150})" if path.exists() else "missing"
+        is_missing = isinstance(error, FileNotFoundError)
+        cause = "missing" if is_missing else f"unreadable ({' '.join(str(error).split()):.150})"
         raise DatasetError(f"The shard {path} is {cause}. Restore it from a copy.") from error
 
 
@@ -32,17 +33,19 @@ def schema_of(metadata: pq.FileMetaData) -> pq.ParquetSchema:
 
 
 class ShardReader:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    """``size`` is the manifest's count of bytes, which a URL needs."""
+
+    def __init__(self, path: Location, size: int | None = None) -> None:
+        self.path, self._size = path, size
         self.table = path.parent.name
         self.spec = TABLES[self.table]
 
-    def __reduce__(self) -> tuple[type, tuple[Path]]:
-        return ShardReader, (self.path,)
+    def __reduce__(self) -> tuple[type, tuple[Location, int | None]]:
+        return ShardReader, (self.path, self._size)
 
     @cached_property
     def metadata(self) -> pq.FileMetaData:
-        with reading(self.path), pa.OSFile(bytes(self.path)) as file:
+        with reading(self.path), self._open() as file:
             metadata = pq.read_metadata(file)
             if not set(self.spec.schema.names) <= set(schema_of(metadata).to_arrow_schema().names):
                 raise ValueError(f"it lacks columns of {self.table}")
@@ -70,7 +73,7 @@ class ShardReader:
 
     def read(self, groups: Sequence[int], columns: Sequence[str] | None = None) -> pa.Table:
         metadata = self.metadata
-        with reading(self.path), pa.OSFile(bytes(self.path)) as file:
+        with reading(self.path), self._open(self._ranges(groups, columns)) as file:
             parquet = pq.ParquetFile(file, metadata=metadata, pre_buffer=False)
             return parquet.read_row_groups(groups, columns, use_threads=False)
 
@@ -98,3 +101,23 @@ class ShardReader:
         for group in range(self.metadata.num_row_groups):
             counts.update({s: len(rows) for s, (rows, _) in self.locate_streams(group).items()})
         return counts
+
+    def _open(self, ranges: Iterable[tuple[int, int]] = ()) -> pa.NativeFile:
+        if isinstance(self.path, Url):
+            assert self._size is not None
+            return pa.PythonFile(RemoteFile(self.path, self._size, sorted(ranges)), "r")
+        file = pa.OSFile(bytes(self.path))
+        # The id of a removed episode may have gone to another since the manifest was read.
+        if self._size not in (None, size := file.size()):
+            file.close()
+            raise ValueError(f"it has {size} bytes, not {self._size}")
+        return file
+
+    def _ranges(
+        self, groups: Sequence[int], columns: Sequence[str] | None
+    ) -> Iterator[tuple[int, int]]:
+        for group in map(self.metadata.row_group, groups):
+            for chunk in map(group.column, range(group.num_columns)):
+                if columns is None or chunk.path_in_schema.partition(".")[0] in columns:
+                    start = chunk.dictionary_page_offset or chunk.data_page_offset
+                    yield start, start + chunk.total_compressed_size

@@ -1,4 +1,4 @@
-"""Moves staged episodes into a dataset, in a way that anyone can finish after a crash."""
+"""Moves episodes into a dataset and out of it, in a way that anyone can finish after a crash."""
 
 import re
 import shutil
@@ -28,7 +28,9 @@ def move_in(folder: Path, dataset: Path, catalogue: Catalogue | None = None) -> 
     (folder / layout.COMMITTED).touch()
     layout.sync(folder)
     manifests = load_manifests(folder)
-    shards = [Path(shard.path) for manifest in manifests for shard in manifest.shards]
+    shards = [
+        Path(shard.path) for manifest in manifests for shard in (*manifest.shards, *manifest.other)
+    ]
     for names in (shards, [layout.manifest_path(Path(), m.episode_id) for m in manifests]):
         for name in names:
             if (folder / name).exists() and not (folder / name).parent.is_symlink():
@@ -40,13 +42,30 @@ def move_in(folder: Path, dataset: Path, catalogue: Catalogue | None = None) -> 
     (folder / layout.COMMITTED).unlink()
 
 
+def finish_removals(dataset: Path) -> None:
+    """Hold the dataset's lock."""
+    if not (ids := layout.ids_being_removed(dataset)):
+        return
+    for episode_id in ids:
+        layout.delete_files(dataset, episode_id)
+    for folder in filter(Path.exists, (dataset / name for name in (*TABLES, layout.OTHER))):
+        layout.sync(folder)
+    Catalogue(dataset).write_card()
+    for episode_id in ids:
+        layout.removal_marker(dataset, episode_id).unlink()
+    # An id may be given out again, so not even a power cut may bring its marker back.
+    layout.sync(dataset / layout.STAGING)
+    layout.remove_if_empty([dataset / layout.STAGING])
+
+
 @contextmanager
 def exclusive(dataset: Path) -> Iterator[None]:
-    """Hold the dataset's lock, with no commit left half done."""
+    """Hold the dataset's lock, with no commit or removal left half done."""
     layout.refuse_links(
         dataset / name for name in (layout.STAGING, layout.OTHER, "episodes", *TABLES)
     )
     with dataset_lock(dataset):
+        finish_removals(dataset)
         for folder in _stages(dataset):
             if (folder / layout.COMMITTED).exists():
                 move_in(folder, dataset)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mvsec_bridge.episodes.format import layout
 from mvsec_bridge.episodes.format.manifest import Manifest, load_manifest, load_manifests
-from mvsec_bridge.episodes.format.tables import TABLES
+from mvsec_bridge.episodes.store.catalogue import Catalogue
 from mvsec_bridge.episodes.store.commits import exclusive
 from mvsec_bridge.episodes.write.episode_writer import finish_episode
 
@@ -27,18 +27,12 @@ def rewind(
                     dataset, episode_id, texts[episode_id]
                 )
                 finish_episode(dataset, manifest, "recovered")
-                _delete_files(
+                layout.delete_files(
                     dataset, episode_id, {s.path for s in (*manifest.shards, *manifest.other)}
                 )
             elif episode_id not in begun:
-                _delete_files(dataset, episode_id, ())
+                layout.delete_files(dataset, episode_id)
                 layout.manifest_path(dataset, episode_id).unlink()
+        # By the card, other writers notice that episodes have changed.
+        Catalogue(dataset).write_card()
     return rewound
-
-
-def _delete_files(dataset: Path, episode_id: int, but: Collection[str]) -> None:
-    for folder in (*TABLES, layout.OTHER):
-        for name in (f"{episode_id:06d}-*", f".{episode_id:06d}-*"):
-            for path in (dataset / folder).glob(name):
-                if f"{folder}/{path.name}" not in but:
-                    path.unlink()

@@ -7,12 +7,10 @@ from pathlib import Path
 
 from mvsec_bridge.episodes.format import layout
 from mvsec_bridge.episodes.format.manifest import Manifest, Shard, load_manifests
-from mvsec_bridge.episodes.read.shard_reader import ShardReader
 from mvsec_bridge.episodes.store.catalogue import Catalogue
 from mvsec_bridge.episodes.store.commits import clear_dead_stages, exclusive, move_in, stage_lock
+from mvsec_bridge.episodes.store.copying import copy_shard
 from mvsec_bridge.episodes.store.recover import prepare
-from mvsec_bridge.episodes.write.shard_files import CONVERTING, file_kind
-from mvsec_bridge.episodes.write.tables import describe_shard
 from mvsec_bridge.model.errors import DatasetError
 
 
@@ -78,14 +76,6 @@ def commit(folder: Path, catalogue: Catalogue) -> tuple[list[Manifest], bool]:
 
 
 def _renumber(shard: Shard, folder: Path, target: Path, episode_id: int) -> Shard:
-    number = int(Path(shard.path).stem.partition("-")[2])
-    name = layout.shard_name(shard.table, episode_id, number)
-    file = file_kind(shard.table)(target / name, episode_id, CONVERTING)
-    try:
-        for rows in ShardReader(folder / shard.path).groups():
-            file.copy(rows)
-        file.close()
-    finally:
-        file.abandon()
+    copy = copy_shard(shard, folder, target, episode_id)
     (folder / shard.path).unlink()
-    return describe_shard(target, name, shard.rows)
+    return copy

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mvsec_bridge.episodes.format import layout
-from mvsec_bridge.episodes.format.manifest import Ledger, Manifest
+from mvsec_bridge.episodes.format.manifest import Ledger, Manifest, load_manifest
 from mvsec_bridge.episodes.format.tables import TABLES
 from mvsec_bridge.episodes.store.catalogue import Catalogue
 from mvsec_bridge.episodes.store.commits import exclusive
@@ -73,9 +73,7 @@ class DatasetWriter:
             self._lanes.join()
             self.check()
             if self._manifests and self.between_episodes != Ledger():
-                self._take_counts(self._manifests[-1])
-                with layout.writing_to(self._shown):
-                    self._manifests[-1].save(self._dataset)
+                self._add_last_counts(self._manifests[-1])
             if self._catalogue and self._manifests:
                 # Finished episodes may have changed meanwhile, as when a bad take is deleted.
                 with layout.writing_to(self._shown), exclusive(self._dataset):
@@ -118,6 +116,8 @@ class DatasetWriter:
             self._unfinished[episode_id] = episode, lock
             self._take_counts(manifest)
             manifest.save(self._dataset)
+            if resumed and self._catalogue:
+                self._catalogue.rescan()
         self._manifests.append(manifest)
         if not resumed:
             self.episode_ids.append(episode_id)
@@ -133,6 +133,15 @@ class DatasetWriter:
 
         self._last_ended = episode
         episode.finish(gravity, finished)
+
+    def _add_last_counts(self, manifest: Manifest) -> None:
+        """Saving must not bring back an episode that has been removed since it ended."""
+        path = layout.manifest_path(self._dataset, manifest.episode_id)
+        with layout.writing_to(self._shown), exclusive(self._dataset):
+            stored = load_manifest(self._dataset, manifest.episode_id) if path.exists() else None
+            self._take_counts(manifest)
+            if stored and stored.shards == manifest.shards:
+                manifest.save(self._dataset)
 
     def _take_counts(self, manifest: Manifest) -> None:
         manifest.add(self.between_episodes)

@@ -1,4 +1,4 @@
-"""The hidden folder in which an export grows, until it is whole."""
+"""The hidden folder in which an export or a merge grows, until it is whole."""
 
 import shutil
 import uuid
@@ -15,10 +15,10 @@ _LOCK = ".lock"
 
 @contextmanager
 def scratch_in(parent: Path) -> Iterator[Path]:
-    """Yield a new folder, which goes on leaving. Those that killed exports left there go first."""
+    """Yield a new folder, which goes on leaving. Those that killed commands left there go first."""
     folder = parent / f"{_PREFIX}{uuid.uuid4().hex}"
     lock = Lock(folder.with_suffix(_LOCK))
-    # Where the file system has no locks, nothing tells a killed export from a running one.
+    # Where the file system has no locks, nothing tells a killed command from a running one.
     with suppress(DatasetError):
         _clear_dead(parent)
         lock.acquire()
