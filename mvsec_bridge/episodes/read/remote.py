@@ -112,6 +112,9 @@ class RemoteFile(io.RawIOBase):
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
             self._blocks = list(pool.map(url.read, self._starts, stops))
 
+    def readable(self) -> bool:
+        return True
+
     def tell(self) -> int:
         return self._position
 
