@@ -29,6 +29,8 @@ CASES = (
     ("room", "lidar odometry"),
     ("street", "lidar odometry"),
     ("room", "no poses"),
+    ("room", "the rig's poses", 0.02),
+    ("street", "the rig's poses", 0.02),
 )
 
 
@@ -66,14 +68,16 @@ def _cost(cpu_s: float, peak_mb: float) -> list[str]:
 
 def accuracy(work: Path) -> Table:
     rows = []
-    for scene, poses in CASES:
-        scores = [score_depth(_with_truth(work, scene, seed, poses)) for seed in SEEDS]
+    for scene, poses, *noise_m in CASES:
+        scores = [score_depth(_with_truth(work, scene, seed, poses, *noise_m)) for seed in SEEDS]
         coverage = [score.coverage for score in scores]
         median_error = [score.median_error for score in scores]
         wrong = [score.wrong for score in scores]
-        figures = _span(coverage, 1), _span(median_error, 2), _span(wrong, 2)
-        rows.append([f"`{scene}`", poses.capitalize(), *figures])
-    columns = ["Scene", "Poses", "Coverage", "Median error", "Off by more than 5%"]
+        bias = [abs(score.bias) for score in scores]
+        figures = _span(coverage, 1), _span(median_error, 2), _span(bias, 2), _span(wrong, 2)
+        noise = "".join(f", {metres * 100:g} cm of range noise" for metres in noise_m)
+        rows.append([f"`{scene}`{noise}", poses.capitalize(), *figures])
+    columns = ["Scene", "Poses", "Coverage", "Median error", "Bias", "Off by more than 5%"]
     method = f"Least and most of seeds {SEEDS[0]} to {SEEDS[-1]}, over every left depth map."
     return Table("Accuracy", columns, rows, method)
 
@@ -83,8 +87,11 @@ def _span(shares: list[float], digits: int) -> str:
     return " to ".join(dict.fromkeys(ends))
 
 
-def _with_truth(work: Path, scene: str, seed: int, poses: str) -> Iterator[tuple[Array, Array]]:
-    sim = recording(work, seconds=SCORED_SECONDS, streams="lidar,pose", scene=scene, seed=seed)
+def _with_truth(
+    work: Path, scene: str, seed: int, poses: str, noise_m: float = 0
+) -> Iterator[tuple[Array, Array]]:
+    options = {"scene": scene, "seed": seed, "range_noise": noise_m}
+    sim = recording(work, seconds=SCORED_SECONDS, streams="lidar,pose", **options)
     output = fresh(work)
     mvsec_bridge.convert(sim.inputs, output, pose_source=POSE_SOURCES[poses])
     for frame in mvsec_bridge.open_dataset(output):

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from mvsec_bridge.model.errors import SettingsError
 from mvsec_bridge.model.limits import MAX_SIMULATED_EVENT_RATE, MAX_SIMULATED_SECONDS
 from mvsec_bridge.model.settings import seconds_to_ns
-from mvsec_bridge.model.streams import CAMERAS, SIDES, STREAMS, Stream, stream_of
+from mvsec_bridge.model.streams import CAMERAS, CLOCKS, SIDES, STREAMS, Stream, stream_of
 from mvsec_bridge.simulator.scenes import SCENES
 from mvsec_bridge.sources.folders.layouts import TEXT_FILES, TUM_FILES
 from mvsec_bridge.text.config import load_settings
@@ -66,6 +66,26 @@ def _expand(names: str | Iterable[str]) -> set[str]:
 
 
 @dataclass(frozen=True)
+class Noise:
+    """The sizes of the sensors' faults. The help of ``simulate`` gives their units."""
+
+    image_noise: float = 0
+    imu_noise: float = 0
+    imu_bias: float = 0
+    range_noise: float = 0
+    hot_pixels: int = 0
+    texture: float = 1
+    pose_jitter: float = 0
+    lost_packets: float = 0
+    header_jitter: float = 0
+
+
+NOISY = Noise(3, 0.005, 0.01, 0.02, 2, 0.6, 0.0005, 0.002, 0.004)
+_NOISE_LIMITS = Noise(100, 1, 1, 1, 1000, 1, 1, 0.9, 0.1)
+_MOST_DRIFT_PPM = 10_000
+
+
+@dataclass(frozen=True)
 class Options:
     """The options of ``mvsec-bridge simulate``, whose help describes each."""
 
@@ -81,6 +101,17 @@ class Options:
     encoding: str = "dvs_msgs"
     point_time: bool = True
     time_offsets: str | Mapping[str, float | str] = ""
+    time_drifts: str | Mapping[str, float | str] = ""
+    noisy: bool = False
+    image_noise: float | None = None
+    imu_noise: float | None = None
+    imu_bias: float | None = None
+    range_noise: float | None = None
+    hot_pixels: int | None = None
+    texture: float | None = None
+    pose_jitter: float | None = None
+    lost_packets: float | None = None
+    header_jitter: float | None = None
 
     def __post_init__(self) -> None:
         choices = {"format": FORMATS, "scene": SCENES, "encoding": ENCODINGS}
@@ -95,9 +126,11 @@ class Options:
             # The DAVIS driver's compressed packets cannot span more than 65 ms.
             "message_ms": (0.1, 60),
             "seed": (0, math.inf),
+            **{option: (0, most) for option, most in vars(_NOISE_LIMITS).items()},
+            "texture": (0.01, 1),
         }
         for option, (low, high) in ranges.items():
-            if not low <= (value := getattr(self, option)) <= high:
+            if (value := getattr(self, option)) is not None and not low <= value <= high:
                 raise SettingsError(
                     f"Cannot use {value} for {option}: give a number from {low} to {high}."
                 )
@@ -112,10 +145,17 @@ class Options:
             raise SettingsError(
                 f"No sensor is left for format {self.format}. Check streams and without."
             )
-        if absent := sorted(self.time_offsets_ns.keys() - self.sensors):
-            raise SettingsError(
-                f"time_offsets names {', '.join(absent)}, which is not simulated. Check streams."
-            )
+        clocks = {SIMULATED_STREAMS[stream].clock for stream in self.sensors}
+        for option, given in (("offsets", self.time_offsets_ns), ("drifts", self.time_drifts_ppm)):
+            # A clock's name stands for all its streams, of which only some are simulated.
+            named = (set(CLOCKS[clock]) for clock in clocks if given.keys() >= set(CLOCKS[clock]))
+            if absent := sorted(given.keys() - set(self.sensors).union(*named)):
+                raise SettingsError(
+                    f"time_{option} names {', '.join(absent)}, which is not simulated. "
+                    "Check streams."
+                )
+        if any(abs(ppm) > _MOST_DRIFT_PPM for ppm in self.time_drifts_ppm.values()):
+            raise SettingsError(f"A drift is over {_MOST_DRIFT_PPM} ppm. Give a smaller one.")
 
     @cached_property
     def included(self) -> list[str]:
@@ -136,6 +176,17 @@ class Options:
     @cached_property
     def time_offsets_ns(self) -> Mapping[str, int]:
         return load_settings(time_offsets=self.time_offsets).time_offsets_ns
+
+    @cached_property
+    def time_drifts_ppm(self) -> Mapping[str, float]:
+        # They are written as offsets are, whose numbers come back in billionths.
+        given = load_settings(time_offsets=self.time_drifts).time_offsets_ns
+        return {stream: billionths / 1e9 for stream, billionths in given.items()}
+
+    @cached_property
+    def noise(self) -> Noise:
+        given = {name: value for name in vars(NOISY) if (value := getattr(self, name)) is not None}
+        return replace(NOISY if self.noisy else Noise(), **given)
 
     @property
     def duration_ns(self) -> int:

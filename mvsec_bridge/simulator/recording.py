@@ -2,12 +2,14 @@
 
 import heapq
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from mvsec_bridge.geometry.drawing import colour_depth, draw_events
-from mvsec_bridge.model.samples import Array, Events, Image, Timed, shifted, span_ns
+from mvsec_bridge.model.samples import Array, Events, Image, Timed, span_ns
 from mvsec_bridge.model.streams import STREAMS
+from mvsec_bridge.simulator.faults import Clock, Sensor
 from mvsec_bridge.simulator.options import BLENDED, SIMULATED_STREAMS
 from mvsec_bridge.simulator.truth import Truth, phase_ns
 
@@ -23,10 +25,11 @@ def frame_id(stream: str) -> str:
 
 
 def samples(truth: Truth, stream: str) -> Iterator[Timed]:
-    """Yield one stream in order, with its time offset. Events come in whole messages."""
-    offset_ns = truth.options.time_offsets_ns.get(stream, 0)
-    for sample in _true_samples(truth, stream, offset_ns):
-        yield shifted(sample, offset_ns) if offset_ns else sample
+    """Yield one stream in order, with its faults. Events come in whole messages."""
+    clock, sensor = Clock(truth.options, stream), Sensor(truth.options, stream)
+    if SIMULATED_STREAMS[stream].kind == "events":
+        return _events(truth, SIMULATED_STREAMS[stream].sensor, clock, sensor)
+    return map(clock.stamped, map(sensor.measured, _true_samples(truth, stream)))
 
 
 def interleaved(truth: Truth) -> Iterator[tuple[str, Timed]]:
@@ -38,17 +41,23 @@ def interleaved(truth: Truth) -> Iterator[tuple[str, Timed]]:
     return heapq.merge(*map(named, truth.options.sensors), key=lambda pair: span_ns(pair[1])[0])
 
 
-def _true_samples(truth: Truth, stream: str, offset_ns: int) -> Iterator[Timed]:
-    kind, sensor = SIMULATED_STREAMS[stream].kind, SIMULATED_STREAMS[stream].sensor
-    if kind == "events":
-        message_ns = truth.options.message_ns
-        stretch_ns = max(_EVENT_STRETCH_NS // message_ns, 1) * message_ns
-        # Messages begin on multiples of their length, by the sensor's own clock.
-        first_ns = truth.start_ns - (truth.start_ns + offset_ns) % message_ns
-        for start_ns in range(first_ns, truth.end_ns, stretch_ns):
-            if events := truth.events(sensor, start_ns, start_ns + stretch_ns):
-                yield events
-        return
+def _events(truth: Truth, side: str, clock: Clock, sensor: Sensor) -> Iterator[Events]:
+    message_ns = truth.options.message_ns
+    stretch_ns = max(_EVENT_STRETCH_NS // message_ns, 1) * message_ns
+    # Messages begin on multiples of their length, by the sensor's own clock.
+    first_ns, last_ns = (int(clock.stamp_ns(t_ns)) for t_ns in (truth.start_ns, truth.end_ns))
+    for stamp_ns in range(first_ns - first_ns % message_ns, last_ns, stretch_ns):
+        start_ns = max(clock.true_ns(stamp_ns), truth.start_ns)
+        end_ns = min(clock.true_ns(stamp_ns + stretch_ns), truth.end_ns)
+        if events := truth.events(side, start_ns, end_ns):
+            events = sensor.with_hot_pixels(events, start_ns, end_ns)
+            # Rounding the drift must not take an event into the next message.
+            t_ns = clock.stamp_ns(events.t_ns).clip(stamp_ns, stamp_ns + stretch_ns - 1)
+            yield replace(events, t_ns=t_ns)
+
+
+def _true_samples(truth: Truth, stream: str) -> Iterator[Timed]:
+    kind = SIMULATED_STREAMS[stream].kind
     stamps = truth.stamps(stream)
     if kind in ("imu", "pose"):
         for first in range(0, len(stamps), _READINGS_AT_ONCE):

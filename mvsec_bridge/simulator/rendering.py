@@ -10,6 +10,7 @@ from mvsec_bridge.simulator.rig import Lens
 from mvsec_bridge.simulator.scenes import RANGE_M, Scene, Solid, box_span
 
 _TEXELS = 1024
+_MEAN_GREY = 135
 # One slanted projection paints every surface, so no ray needs to know which face it met.
 # A period of the street must move along it by whole tiles.
 _TEXTURE_AXES = np.array([[1.0, 1.0, 0.0], [0.0, -0.7, 1.0]])
@@ -39,9 +40,10 @@ def _along(rows: Array, lens: Lens) -> list[Array]:
 
 
 class Renderer:
-    def __init__(self, scene: Scene, seed: int) -> None:
+    def __init__(self, scene: Scene, seed: int, contrast: float) -> None:
         self._scene = scene
         self._texture = _mosaic(seed)
+        self._texture += (1 - contrast) * (_MEAN_GREY - self._texture)
         # Once glibc has freed a block this large, it keeps the memory of smaller ones for reuse.
         # Otherwise every picture's temporaries are paged in anew.
         np.empty(24 * 2**20, np.uint8)

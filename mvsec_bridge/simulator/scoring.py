@@ -12,11 +12,15 @@ _WRONG = 0.05
 
 @dataclass(frozen=True)
 class DepthScore:
-    """Shares of 1. ``wrong`` is that of the pixels with depth which are off by more than 5%."""
+    """Shares of 1. ``wrong`` is that of the pixels with depth which are off by more than 5%.
+
+    ``bias`` is the median of the signed errors.
+    """
 
     coverage: float
     median_error: float
     wrong: float
+    bias: float
 
 
 def score_depth(pairs: Iterable[tuple[Array, Array]]) -> DepthScore:
@@ -24,9 +28,9 @@ def score_depth(pairs: Iterable[tuple[Array, Array]]) -> DepthScore:
     errors, pixels = [], 0
     for depth_m, true_m in pairs:
         known = np.isfinite(depth_m)
-        errors.append(np.nan_to_num(abs(depth_m[known] / true_m[known] - 1), nan=np.inf))
+        errors.append(np.nan_to_num(depth_m[known] / true_m[known] - 1, nan=np.inf))
         pixels += depth_m.size
-    pooled = np.concatenate(errors)
-    return DepthScore(
-        len(pooled) / pixels, float(np.median(pooled)), float(np.mean(pooled > _WRONG))
-    )
+    signed = np.concatenate(errors)
+    sizes = abs(signed)
+    shares = np.median(sizes), np.mean(sizes > _WRONG), np.median(signed)
+    return DepthScore(len(signed) / pixels, *map(float, shares))

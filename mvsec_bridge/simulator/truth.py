@@ -46,7 +46,7 @@ _STEPS_A_PERIOD = PERIOD_NS // STEP_NS
 
 
 class Truth:
-    """Times are true nanoseconds: ``time_offsets`` shifts only what is written.
+    """Times are true nanoseconds: noise and the faults of clocks change only what is written.
 
     The world frame is the first pose of the raw left camera, as in MVSEC, so it is not z-up.
     """
@@ -175,7 +175,7 @@ class Truth:
 
     @cached_property
     def _renderer(self) -> Renderer:
-        return Renderer(self._scene, self.options.seed)
+        return Renderer(self._scene, self.options.seed, self.options.noise.texture)
 
     def _T_scene_sensor(self, time_s: Array | float, sensor: str, rectified: bool) -> Array:
         mount = self.cameras[sensor].T_left_rectified if rectified else T_LEFT_SENSOR[sensor]

@@ -71,17 +71,6 @@ def assert_score(pairs, coverage=0.45, median_error=0.002, wrong=0.002):
     assert score.wrong <= wrong, score
 
 
-def noisy(clouds):
-    rng = np.random.default_rng(0)
-    for cloud in clouds:
-        points = cloud.points.copy()
-        range_m = np.sqrt(sum(points[axis] ** 2 for axis in "xyz"))
-        scale = 1 + rng.normal(0, 0.02, len(points)) / range_m
-        for axis in "xyz":
-            points[axis] *= scale
-        yield replace(cloud, points=points)
-
-
 def test_the_score_counts_what_it_says():
     score = score_depth([(np.array([1, 2.02, 3.3, 1, np.nan]), np.array([1, 2, 3, np.nan, 5]))])
     assert (score.coverage, score.median_error, score.wrong) == pytest.approx((0.8, 0.055, 0.5))
@@ -162,7 +151,9 @@ def test_point_times_win_over_azimuth(convert):
 
 
 def test_range_noise_of_a_real_lidar_costs_little(convert):
-    assert_score(with_truth(convert(rig(), noisy), rig().truth), median_error=0.005)
+    pairs = with_truth(convert(rig(range_noise=0.02)), rig().truth)
+    assert_score(pairs, median_error=0.0025)
+    assert abs(score_depth(pairs).bias) < 0.0005
 
 
 def test_a_live_frame_waits_for_its_window_and_no_longer():
@@ -286,7 +277,7 @@ def test_odometry_is_the_default_without_a_pose_topic(convert, scene, seed):
 
 @needs_odometry
 def test_odometry_with_range_noise(convert):
-    dataset = convert(rig(), noisy, pose_source="lidar")
+    dataset = convert(rig(range_noise=0.02), pose_source="lidar")
     assert_score(with_truth(dataset, rig().truth), 0.45, 0.01, 0.02)
 
 

@@ -1,8 +1,8 @@
 """Which of many sweeps' points a camera sees at one moment.
 
 Maps hold nearness, 1/z, with 0 where there is no point. On a plane it changes by the same amount
-from each pixel to the next, so the same tests suit a wall and a road. Points are only ever
-removed: no pixel gets a depth that was not measured in it.
+from each pixel to the next, so the same tests suit a wall and a road. No pixel gets a depth
+unless a point fell in it.
 """
 
 from collections.abc import Sequence
@@ -20,6 +20,8 @@ _FIRING_GAP_RAD = np.radians(0.6)
 _APART = 1.04
 _EDGE = 1.08
 _NEAREST_M = 0.1
+# How far apart range noise puts the points of one surface.
+_RANGE_SCATTER_M = 0.05
 _TRAIL_RINGS = 6
 
 
@@ -53,7 +55,7 @@ class Visibility:
             seen = self._nearest_without_trails(pixels, nearness, maps)
         else:
             seen = self._nearest(pixels, nearness)
-        seen = np.ascontiguousarray(seen[1:-1, 1:-1])
+        seen = np.ascontiguousarray(self._surface(seen, pixels, nearness)[1:-1, 1:-1])
         seen *= seen * _APART >= cv2.morphologyEx(seen, cv2.MORPH_CLOSE, self._between_beams)
         seen *= ~self._on_outline(seen)
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -80,6 +82,15 @@ class Visibility:
         np.maximum.at(nearest.ravel().view(np.int32), pixels, nearness.view(np.int32))
         nearest[[0, -1]] = nearest[:, [0, -1]] = 0
         return nearest
+
+    def _surface(self, nearest: Array, pixels: Array, nearness: Array) -> Array:
+        """Average each pixel's points on its nearest surface. Noise makes the nearest too near."""
+        least = np.where(nearest > 0, nearest / (_APART + _RANGE_SCATTER_M * nearest), np.inf)
+        on_it = np.flatnonzero(nearness >= least.ravel().take(pixels))
+        pixels = pixels.take(on_it)
+        sums = np.bincount(pixels, nearness.take(on_it), nearest.size).astype(np.float32)
+        sums /= np.bincount(pixels, minlength=nearest.size).clip(1)
+        return sums.reshape(self._shape)
 
     def _nearest_without_trails(self, pixels: Array, nearness: Array, maps: list[Array]) -> Array:
         """Leave out the points that a witness saw through: whatever stood there has moved."""

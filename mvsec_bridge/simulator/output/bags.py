@@ -12,6 +12,7 @@ from typing import cast
 from mvsec_bridge.bags.writer import BagWriter
 from mvsec_bridge.model.samples import Cloud, Events, Image, Imu, Poses, Timed
 from mvsec_bridge.model.streams import STREAMS, stream_of
+from mvsec_bridge.simulator.faults import Clock
 from mvsec_bridge.simulator.options import ALL_STREAMS, SIMULATED_STREAMS, Progress
 from mvsec_bridge.simulator.output.event_messages import Messages, event_arrays, event_packets
 from mvsec_bridge.simulator.recording import frame_id, samples
@@ -73,11 +74,14 @@ def _records(truth: Truth, stream: str, bag: BagWriter) -> Iterator[Record]:
 
     jitter = random.Random(options.seed * len(ALL_STREAMS) + ALL_STREAMS.index(stream))
     delay_ns, jitter_ns = _DELAYS_NS[about.kind]
-    # An offset is a fault of the sensor's clock: its messages arrive when they always did.
-    delay_ns -= options.time_offsets_ns.get(stream, 0)
+    clock, lost_share = Clock(options, stream), options.noise.lost_packets
     arrival_ns = 0
     for stamp_ns, message in _messages(truth, stream, ros1):
-        arrival_ns = max(arrival_ns + 1, stamp_ns + delay_ns + int(jitter.random() * jitter_ns))
+        if about.kind == "events" and lost_share and jitter.random() < lost_share:
+            continue
+        # Whatever the sensor's clock says, its messages arrive when they always did.
+        due_ns = clock.true_ns(stamp_ns) + delay_ns
+        arrival_ns = max(arrival_ns + 1, due_ns + int(jitter.random() * jitter_ns))
         yield arrival_ns, bag, about.topics[0], type_name, message
         if with_info:
             camera_info = truth.cameras[about.sensor].camera_info(stamp_ns, frame_id(stream))
@@ -98,7 +102,14 @@ def _messages(truth: Truth, stream: str, ros1: bool) -> Messages:
     stretches = cast(Iterator[Events], in_order)
     if options.encoding == "dvs_msgs":
         return event_arrays(stretches, options.message_ns, frame_id(stream), ros1)
-    return event_packets(stretches, options.message_ns, options.encoding, ros1)
+    clock, jitter = Clock(options, stream), random.Random(f"{options.seed} {stream}")
+
+    def host_ns(stamp_ns: int) -> int:
+        """The host does not drift. It keeps the offset, as evt3 has no other time of day."""
+        jitter_us = int(jitter.random() * options.noise.header_jitter * 1e6)
+        return clock.true_ns(stamp_ns) + clock.offset_ns + 1000 * jitter_us
+
+    return event_packets(stretches, options.message_ns, options.encoding, ros1, host_ns)
 
 
 def _encode(stream: str, sample: Timed, ros1: bool) -> Messages:

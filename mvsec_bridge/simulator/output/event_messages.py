@@ -1,6 +1,6 @@
 """One camera's events as messages, encoded a stretch at a time."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import count
 
 import numpy as np
@@ -29,9 +29,13 @@ def event_arrays(
 
 
 def event_packets(
-    stretches: Iterable[Events], message_ns: int, encoding: str, ros1: bool
+    stretches: Iterable[Events],
+    message_ns: int,
+    encoding: str,
+    ros1: bool,
+    host_ns: Callable[[int], int],
 ) -> Messages:
-    """Yield packets with one clock and one run of sequence numbers."""
+    """Yield packets with one clock and one run of sequence numbers, and headers by ``host_ns``."""
     numbers = count()
     origin: list[Events] = []
     for events in stretches:
@@ -41,7 +45,8 @@ def event_packets(
         for last_ns, message in encode.event_packets(led, encoding, message_ns, ros1)[
             len(origin) :
         ]:
-            writer = Writer(ros1)
-            write_packet(writer, read_packet(Reader(message, ros1))._replace(seq=next(numbers)))
+            writer, packet = Writer(ros1), read_packet(Reader(message, ros1))
+            stamp_ns = host_ns(packet.stamp_ns)
+            write_packet(writer, packet._replace(seq=next(numbers), stamp_ns=stamp_ns))
             yield last_ns, writer.finish()
         origin = origin or [events[:1]]

@@ -36,27 +36,38 @@ def command(
     time_offsets: Annotated[
         str, typer.Option(help="Seconds added to a stream's stamps, as imu_left=0.02,pose=-0.005.")
     ] = "",
+    time_drifts: Annotated[
+        str, typer.Option(help="Parts per million that a clock gains, as left=100,pose=-20.")
+    ] = "",
+    noisy: Annotated[
+        bool, typer.Option("--noisy", help="Give each fault below a real rig's size.")
+    ] = False,
+    image_noise: Annotated[
+        float | None, typer.Option(help="Its deviation, in grey levels.")
+    ] = None,
+    imu_noise: Annotated[
+        float | None, typer.Option(help="The gyro's, in rad/s. Ten times that in m/s².")
+    ] = None,
+    imu_bias: Annotated[float | None, typer.Option(help="In the units of --imu-noise.")] = None,
+    range_noise: Annotated[float | None, typer.Option(help="The lidar's, in metres.")] = None,
+    hot_pixels: Annotated[
+        int | None, typer.Option(help="How many pixels of each camera fire at 1 kHz.")
+    ] = None,
+    texture: Annotated[float | None, typer.Option(help="The scene's contrast, up to 1.")] = None,
+    pose_jitter: Annotated[float | None, typer.Option(help="In metres, and in radians.")] = None,
+    lost_packets: Annotated[
+        float | None, typer.Option(help="The share of event messages that a bag lacks.")
+    ] = None,
+    header_jitter: Annotated[
+        float | None, typer.Option(help="The most seconds by which a packet's header is late.")
+    ] = None,
 ) -> None:
     """Write a simulated MVSEC recording: data, ground truth and camchain."""
+    given = dict(locals())
     from mvsec_bridge.simulator import simulate
 
     with progress_bar("Simulating") as progress:
-        simulation = simulate(
-            output,
-            progress,
-            seconds=seconds,
-            event_rate=event_rate,
-            format=format,
-            seed=seed,
-            scene=scene,
-            name=name,
-            streams=streams,
-            without=without,
-            message_ms=message_ms,
-            encoding=encoding,
-            point_time=point_time,
-            time_offsets=time_offsets,
-        )
+        simulation = simulate(progress=progress, **given)
     print(f"Simulated {seconds:g} s of the {scene} scene:")
     for path in (*simulation.inputs, simulation.camchain):
         print(f"  {path}")
