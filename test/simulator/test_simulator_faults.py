@@ -85,5 +85,5 @@ def test_a_clock_drifts_from_the_hosts_and_packets_go_missing():
     "given", [{"texture": 0}, {"time_drifts": "pose=1e6"}, {"time_drifts": "seg=1"}]
 )
 def test_impossible_faults_are_refused(given):
-    with pytest.raises(BridgeError, match="(?i)texture|drift"):
+    with pytest.raises(BridgeError, match=r"(?i)texture|drift"):
         Options(**given)

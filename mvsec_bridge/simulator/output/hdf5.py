@@ -8,6 +8,7 @@ import numpy as np
 
 from mvsec_bridge.model.samples import Array, Cloud, Events, Image, Imu, Poses, Timed, span_ns
 from mvsec_bridge.model.streams import SIDES, stream_of
+from mvsec_bridge.simulator.faults import Clock
 from mvsec_bridge.simulator.lidar import MOST_POINTS
 from mvsec_bridge.simulator.options import SIMULATED_STREAMS, Progress
 from mvsec_bridge.simulator.recording import interleaved
@@ -22,10 +23,10 @@ def write_hdf5(truth: Truth, paths: dict[str, Path], progress: Progress) -> None
     with ExitStack() as stack:
         files = {part: stack.enter_context(h5py.File(path, "x")) for part, path in paths.items()}
         image_stamps = {
-            side: truth.stamps(stream_of("image", side))
-            + options.time_offsets_ns.get(stream_of("image", side), 0)
+            side: Clock(options, images).stamp_ns(truth.stamps(images))
             for side in SIDES
-            if {stream_of("image", side), stream_of("events", side)} <= set(options.sensors)
+            for images in [stream_of("image", side)]
+            if {images, stream_of("events", side)} <= set(options.sensors)
         }
         events_before = {side: np.zeros_like(stamps) for side, stamps in image_stamps.items()}
         for stream, sample in interleaved(truth):
