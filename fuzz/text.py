@@ -1,4 +1,4 @@
-"""Fuzz the text parsers: series, indexes, calib.txt, recording.yaml, .npy files and associate.
+"""Fuzz the text parsers: series, indexes, calibrations, .npy files, and TUM's relatives.
 
 python fuzz/text.py -max_total_time=600 -max_len=400 -len_control=0 -timeout=20 -rss_limit_mb=2000
 
@@ -22,7 +22,8 @@ with atheris.instrument_imports(include=["mvsec_bridge"]):
     from mvsec_bridge.sources.folders import series_file
     from mvsec_bridge.sources.folders.associate import associated_lines
     from mvsec_bridge.sources.folders.columns import parse_any, parse_regular
-    from mvsec_bridge.sources.folders.text import TextSource
+    from mvsec_bridge.sources.folders.fpv import open_text
+    from mvsec_bridge.sources.folders.relatives import is_rgbd, open_rgbd
     from mvsec_bridge.text.headings import Layout
 
 
@@ -34,6 +35,15 @@ def npy(array: np.ndarray) -> bytes:
 # Each group is a recording by itself, and its first file is the one that changes.
 EVENT = {"events_right.txt": b"0.5 1 2 1\n"}
 DEPTH = {"d.npy": npy(np.ones((2, 3), np.float32))}
+ICL = DEPTH | {"associations.txt": b"1 d.npy 1 rgb.png\n", "a.gt.freiburg": b"1 0 0 2 0 0 0 1\n"}
+LORIS = DEPTH | dict.fromkeys(("color.txt", "aligned_depth.txt"), b"0.1 d.npy\n")
+LORIS["groundtruth.txt"] = b"0.1 0 0 2 0 0 0 1\n"
+SENSORS = b"d400_color_optical_frame: {width: 34, height: 26, intrinsics: {data: [22,17,22,13]}}"
+TRANSFORMS = (
+    b"trans_matrix: [{parent_frame: base_link, child_frame: d400_color_optical_frame, "
+    b"matrix: {data: [1,0,0,0, 0,1,0,0, 0,0,1,0]}}]"
+)
+FPV_IMU = b"# timestamp ang_vel_x ang_vel_y ang_vel_z ax ay az\n0 0.5 0 0 0 1 2 9\n"
 GROUPS = [
     {"events.txt": b"".join(b"0.%06d 10 20 1\n" % (n * 70_001) for n in range(14))},
     {"groundtruth.txt": b"# t\n1.5e-1 1 2 3 0 0 0 1\n0.25 1 2 3 0 0 0 1\n"} | EVENT,
@@ -42,6 +52,11 @@ GROUPS = [
     {"s.npy": npy(np.zeros(2, [("x", "f4"), ("y", "f4")])), "lidar.txt": b"0.1 s.npy\n"},
     {"calib.txt": b"199 198 132 110 -0.3 0.1 0 0 0\n", "events.txt": b"0.5 1 2 1\n"},
     {"recording.yaml": b"anchor: depth\ngravity: [0, 0, -1]\nscene: a\n"} | EVENT,
+    {"associations.txt": ICL["associations.txt"]} | ICL,
+    {"a.gt.freiburg": ICL["a.gt.freiburg"]} | ICL,
+    {"sensors.yaml": SENSORS} | LORIS,
+    {"trans_matrix.yaml": TRANSFORMS} | LORIS,
+    {"imu.txt": FPV_IMU, "left_images.txt": b"# id timestamp image_name\n0 0.1 d.npy\n"} | DEPTH,
 ]
 
 
@@ -68,7 +83,9 @@ def fuzz_one(data: bytes) -> None:
     with suppress(BridgeError):
         list(associated_lines(folder / name, folder / name, 0.01, 0.02, False))
     with suppress(BridgeError):
-        source = TextSource([folder], Settings(start_ns=start_ms * 10**6))
+        source = (open_rgbd if is_rgbd(folder) else open_text)(
+            [folder], Settings(start_ns=start_ms * 10**6)
+        )
         list(source.read(source.description.streams))
 
 

@@ -61,7 +61,7 @@ def load_calibration(paths: Sequence[Path] | Path) -> Calibration:
             if len(paths) > 1:
                 raise CalibrationError(f"{origin} describes the whole rig. Give it alone.")
             return calibration_of(chain)
-        file = _parse(text, origin)
+        file = parse_section(text, origin)
         with located(origin):
             if not camera_keys(file):
                 cameras[name] = _read_camera_info(file)
@@ -78,7 +78,7 @@ def load_calibration(paths: Sequence[Path] | Path) -> Calibration:
 
 def parse_camchain(text: str, origin: str) -> Calibration:
     """Read a camchain that is no file of its own. ``origin`` names it in messages."""
-    file = _parse(text, origin)
+    file = parse_section(text, origin)
     with located(origin):
         if not camera_keys(file):
             raise CalibrationError("It has no cam0. Give a Kalibr camchain.")
@@ -193,7 +193,7 @@ def _read_other_dialect(text: str, origin: str) -> Chain | None:
     return None
 
 
-def _parse(text: str, origin: str) -> Section:
+def parse_section(text: str, origin: str) -> Section:
     try:
         content = parse_yaml(_without_preamble(text), origin)
     except InputError as error:

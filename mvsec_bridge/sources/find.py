@@ -21,8 +21,8 @@ _KINDS = {
     "hdf5": ("sources.hdf5.mvsec:is_hdf5", "sources.hdf5.mvsec:Hdf5Source"),
     "aedat4": ("sources.makers.signatures:is_aedat4", "sources.makers.aedat4:Aedat4Source"),
     "prophesee": ("sources.makers.signatures:is_raw", "sources.makers.prophesee:RawSource"),
-    "tum": ("sources.folders.tum:is_tum", "sources.folders.tum:TumSource"),
-    "text": ("sources.folders.text:is_text", "sources.folders.text:TextSource"),
+    "tum": ("sources.folders.relatives:is_rgbd", "sources.folders.relatives:open_rgbd"),
+    "text": ("sources.folders.fpv:is_text", "sources.folders.fpv:open_text"),
 }
 _ADVICE = (
     "Give a ROS bag, an HDF5, .aedat4 or .raw file, a TUM or text folder, or a recorded dataset."

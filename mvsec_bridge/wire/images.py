@@ -68,6 +68,9 @@ def decode_image(data: Data, ros1: bool, kind: Kind, depth_scale: float | None) 
     (is_bigendian,) = reader.numbers("B")
     (step,) = reader.numbers("I")
     raw = reader.blob()
+    # In its own bags, the RealSense SDK adds a depth unit, and marks that with this frame_id.
+    if ros1 and frame_id == "1" and len(data) - reader.offset == 4:
+        reader.take(4)
     reader.finish()
 
     check_image_size(width, height)

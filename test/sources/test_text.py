@@ -16,7 +16,8 @@ from mvsec_bridge.model.settings import Settings
 from mvsec_bridge.sources.folders import series_file
 from mvsec_bridge.sources.folders.columns import parse_any, parse_regular
 from mvsec_bridge.sources.folders.files import Member
-from mvsec_bridge.sources.folders.text import TextSource, is_text
+from mvsec_bridge.sources.folders.fpv import is_text
+from mvsec_bridge.sources.folders.text import TextSource
 from mvsec_bridge.text.config import load_settings
 from mvsec_bridge.text.headings import Layout
 

@@ -152,6 +152,14 @@ def test_live_a_lone_imu_or_pose_waits_for_a_camera():
     assert len(describe("live", topics, load_settings(), more_may_come=True).streams) == 3
 
 
+def test_metavisions_numbered_pair():
+    topics = [TopicInfo(f"/event_cam_{n}/events", PACKET) for n in (1, 0)]
+    streams = describe("bag", topics, load_settings()).streams
+    assert streams == {"events_left": topics[1], "events_right": topics[0]}
+    first = describe("live", topics[:1], load_settings(), more_may_come=True).streams
+    assert first == {"events_right": topics[0]}
+
+
 def test_tum_conventions():
     tum = describe("bag", infos(TUM), load_settings())
     assert (tum.anchor, tum.gravity, tum.depth_source) == ("image", (0, 0, -1), "sensor")

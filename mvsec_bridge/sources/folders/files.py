@@ -1,5 +1,6 @@
 """The files of a recording, in a folder or an archive. Nothing outside it is ever opened."""
 
+import fnmatch
 import gzip
 import io
 import os
@@ -33,16 +34,21 @@ class OutsideError(InputError):
 
 @dataclass(frozen=True, slots=True)
 class Member:
-    """``size`` bytes at ``offset`` of a path or an open descriptor. ``label`` is for messages."""
+    """``size`` bytes at ``offset`` of a path, an open descriptor or memory.
+
+    ``label`` is for messages.
+    """
 
     label: str
-    file: str | int
+    file: str | int | bytes
     size: int
     offset: int = 0
 
     def read(self, start: int, count: int) -> bytes:
         """Safe to call from several threads."""
         count = max(0, min(count, self.size - start))
+        if isinstance(self.file, bytes):
+            return self.file[self.offset + start : self.offset + start + count]
         with open(self.file, "rb", buffering=0, closefd=isinstance(self.file, str)) as file:
             return os.pread(file.fileno(), count, self.offset + start)
 
@@ -92,7 +98,12 @@ def holds(path: Path, markers: Collection[str]) -> bool:
             names = os.listdir(path)
     except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
         return False
-    return any(posixpath.basename(_folded(name)) in markers for name in names)
+    return any(_is_marker(name, markers) for name in names)
+
+
+def _is_marker(name: str, markers: Collection[str]) -> bool:
+    name = posixpath.basename(_folded(name))
+    return any(fnmatch.fnmatchcase(name, marker) for marker in markers)
 
 
 def _folded(name: str) -> str:
@@ -161,11 +172,7 @@ class _Archive:
             *(isal_zlib.error, EOFError, ValueError, RuntimeError),
         ) as error:
             raise InputError(f"Cannot unpack {path}: {error!s:.200}. Download it again.") from error
-        roots = {
-            posixpath.dirname(name)
-            for name in names
-            if posixpath.basename(_folded(name)) in markers
-        }
+        roots = {posixpath.dirname(name) for name in names if _is_marker(name, markers)}
         if len(roots) != 1:
             raise InputError(
                 f"{path} holds {len(roots)} folders with {next(iter(markers))}. "

@@ -2,25 +2,49 @@
 
 import fnmatch
 from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import Executor
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from mvsec_bridge.calibration.files import parse_camchain
 from mvsec_bridge.model.calibration import Calibration
 from mvsec_bridge.model.description import Description
 from mvsec_bridge.model.errors import CalibrationError, InputError, SettingsError
 from mvsec_bridge.model.limits import MAX_YAML_BYTES
-from mvsec_bridge.model.samples import Batch
+from mvsec_bridge.model.samples import Array, Batch, Loss, Poses, Timed
 from mvsec_bridge.model.settings import Settings, Span
 from mvsec_bridge.model.streams import STREAMS
-from mvsec_bridge.sources.folders.files import Member, open_folder
+from mvsec_bridge.sources.folders.files import Folder, Member, open_folder
 from mvsec_bridge.sources.folders.layouts import LIST_COLUMNS, columns_of
 from mvsec_bridge.sources.folders.listed_files import ListedFiles
 from mvsec_bridge.sources.folders.notes import NOTES_FILE, Notes
 from mvsec_bridge.sources.folders.series_file import SeriesFile
 from mvsec_bridge.sources.folders.unread import unread_files
-from mvsec_bridge.sources.interleave import interleave
+from mvsec_bridge.sources.interleave import StoredStream, Window, interleave
 from mvsec_bridge.sources.names import names_from_path
 from mvsec_bridge.sync.association import pair_stamps
+from mvsec_bridge.sync.poses import from_matrices, to_matrices
+
+_AS_GIVEN = np.eye(4), np.eye(4)
+
+
+class _PlacedPoses:
+    def __init__(self, stored: StoredStream, T_before: Array, T_after: Array) -> None:
+        self.info, self._stored = stored.info, stored
+        self._T_before, self._T_after = T_before, T_after
+
+    def read(self, window: Window, pool: Executor) -> Iterator[Timed | Loss]:
+        for item in self._stored.read(window, pool):
+            if isinstance(item, Poses):
+                # A row that is no pose stays none, and is counted with the others.
+                with np.errstate(all="ignore"):
+                    values = from_matrices(
+                        self._T_before @ to_matrices(item.values) @ self._T_after
+                    )
+                item = replace(item, values=values)
+            yield item
 
 
 class FolderSource:
@@ -30,15 +54,15 @@ class FolderSource:
     FILES: Mapping[str, str]
     MARKERS: tuple[str, ...]
 
-    def __init__(self, paths: list[Path], settings: Settings) -> None:
+    def __init__(self, paths: list[Path], settings: Settings, folder: Folder | None = None) -> None:
         path, *others = map(Path, paths)
         if others:
             raise InputError(f"{path} and {others[0]} cannot be merged. Convert each by itself.")
         self._settings = settings
-        self._folder = open_folder(path, self.MARKERS)
+        self._folder = folder or open_folder(path, self.MARKERS)
         self._members: list[Member] = []
         self._stored: dict[str, ListedFiles | SeriesFile] = {}
-        for stream, name in {**self.FILES, **settings.topics}.items():
+        for stream, name in {**self._file_names(), **settings.topics}.items():
             if name:
                 self._open_stream(stream, name.lstrip("/"))
         empty = [stream for stream, stored in self._stored.items() if stored.info.count == 0]
@@ -64,6 +88,9 @@ class FolderSource:
             (notes.gravity[0], notes.gravity[1], notes.gravity[2]) if notes.gravity else None,
             self._pairs() if notes.pairing == "one_to_one" else None,
         )
+        self._streams: dict[str, StoredStream] = dict(self._stored)
+        if "pose" in self._stored and not settings.T_cam_body:
+            self._place_poses()
         self.description.other_topics += unread_files(self._folder, self._members)
         self.description.notes += [
             f"Columns of {stored.info.name} that are not read: {', '.join(stored.layout.unread)}."
@@ -73,7 +100,32 @@ class FolderSource:
         self.files = self._folder.files(self._members)
 
     def read(self, streams: Collection[str], span: Span | None = None) -> Iterator[Batch]:
-        return interleave(self._stored, streams, span or self._settings.span)
+        return interleave(self._streams, streams, span or self._settings.span)
+
+    def _file_names(self) -> Mapping[str, str]:
+        return self.FILES
+
+    def _as_table(self, stream: str, member: Member) -> Member:
+        """Rewrite a file whose lines are not those of its stream."""
+        return member
+
+    def _pose_frames(self) -> tuple[Array, Array] | None:
+        """Return what goes left and right of a pose to make it the camera's, if that is known."""
+        return _AS_GIVEN
+
+    def _place_poses(self) -> None:
+        if (frames := self._pose_frames()) is None:
+            self.description.camera_poses = ()
+        elif frames is not _AS_GIVEN:
+            self._streams["pose"] = _PlacedPoses(self._stored["pose"], *frames)
+
+    def _picture_size(self) -> tuple[int, int] | None:
+        for stream in ("image_left", "depth_left", "depth_rect_left"):
+            if isinstance(stored := self._stored.get(stream), ListedFiles) and (
+                size := stored.size()
+            ):
+                return size
+        return None
 
     def _own_notes(self) -> Notes:
         return Notes()
@@ -118,6 +170,7 @@ class FolderSource:
                 )
             return
         self._members.append(member)
+        member = self._as_table(stream, member)
         if columns_of(stream) == LIST_COLUMNS:
             listed = ListedFiles(stream, name, member, self._folder)
             self._members += listed.present

@@ -1,15 +1,11 @@
 """The Event Camera Dataset's text layout, extended to stereo, depth and lidar."""
 
-from pathlib import Path
-
 from mvsec_bridge.calibration.lens_line import read_lens_line
 from mvsec_bridge.geometry.rectification import make_calibration
 from mvsec_bridge.model.calibration import Calibration
 from mvsec_bridge.model.errors import CalibrationError
 from mvsec_bridge.model.samples import Events
-from mvsec_bridge.sources.folders.files import holds
 from mvsec_bridge.sources.folders.layouts import CALIB_FILE, TEXT_FILES
-from mvsec_bridge.sources.folders.listed_files import ListedFiles
 from mvsec_bridge.sources.folders.series_file import SeriesFile
 from mvsec_bridge.sources.folders.source import FolderSource
 
@@ -33,11 +29,8 @@ class TextSource(FolderSource):
 
     def _sensor_size(self, cx: float, cy: float) -> tuple[int, int]:
         """``calib.txt`` has no resolution, so it comes from the data."""
-        for stream in ("image_left", "depth_left", "depth_rect_left"):
-            if isinstance(stored := self._stored.get(stream), ListedFiles) and (
-                size := stored.size()
-            ):
-                return size
+        if size := self._picture_size():
+            return size
         events = self._stored.get("events_left")
         if isinstance(events, SeriesFile) and isinstance(head := events.head, Events):
             if events.size:
@@ -52,7 +45,3 @@ class TextSource(FolderSource):
             "It has no resolution, and no image gives one. "
             f"Put 'width height' on the first line of {TEXT_FILES['events_left']}."
         )
-
-
-def is_text(path: Path) -> bool:
-    return holds(path, TextSource.MARKERS)

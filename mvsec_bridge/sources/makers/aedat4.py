@@ -23,7 +23,7 @@ from mvsec_bridge.sources.names import names_from_path
 from mvsec_bridge.wire.events.packets import on_sensor
 from mvsec_bridge.wire.faults import WireError
 
-_JOB_BYTES = 4 * 2**20
+_JOB_BYTES = 2 * 2**20
 # DV's modules pass their camera's name on to the pictures that they compute.
 _COMPUTED = re.compile("accumul|visuali|undistort|rectif", re.IGNORECASE)
 
@@ -97,31 +97,30 @@ class _Packets:
             yield from items
 
     def _load(self, numbers: Array) -> list[Timed | Loss]:
-        samples: list[Timed] = []
-        losses: list[Loss] = []
-        path = self._file.path
+        rows, path, output = self._rows[numbers].tolist(), self._file.path, self.output
+        items: list[Timed | Loss] = []
 
-        def reject(at: int, error: WireError) -> None:
-            detail = f"{path}, {self.info.name} at byte {at}: {error}"
-            losses.append(Loss(self._stream, error.cause, error.count, detail))
+        def reject(error: WireError) -> None:
+            detail = f"{path}, {self.info.name} from byte {rows[0][0]}: {error}"
+            items.append(Loss(self._stream, error.cause, error.count, detail))
 
-        with path.open("rb", buffering=0) as file:
-            for number, (at, _, size, count, _, _) in zip(
-                numbers.tolist(), self._rows[numbers].tolist(), strict=True
-            ):
-                try:
-                    sample = self._file.decode(file.fileno(), self.output, at, size, count)
-                except WireError as error:
-                    reject(at, error)
-                    continue
-                if isinstance(sample, Image):
-                    sample.index = number
-                elif isinstance(sample, Events):
-                    sample = on_sensor(sample, partial(reject, at))
-                samples.append(sample)
-        if events := [sample for sample in samples if isinstance(sample, Events)]:
-            samples = [Events.concatenate(events)]
-        return [*losses, *samples]
+        try:
+            with path.open("rb", buffering=0) as file:
+                packets = [
+                    self._file.packet(file.fileno(), output, at, size, count)
+                    for at, _, size, count, _, _ in rows
+                ]
+            sample = PACKET_TYPES[output.type].decode(packets, output.size)
+        except WireError as error:
+            if len(numbers) > 1:
+                return [item for alone in numbers[:, None] for item in self._load(alone)]
+            reject(error)
+            return items
+        if isinstance(sample, Image):
+            sample.index = int(numbers[0])
+        elif isinstance(sample, Events):
+            sample = on_sensor(sample, reject)
+        return [*items, sample]
 
 
 def _assign(outputs: dict[str, _Packets], settings: Settings, path: Path) -> dict[str, _Packets]:

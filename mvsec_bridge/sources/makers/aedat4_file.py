@@ -1,5 +1,6 @@
 """The AEDAT4 container: its outputs, and where their packets lie."""
 
+import math
 import mmap
 import os
 import re
@@ -20,9 +21,9 @@ from mvsec_bridge.model.limits import (
     MAX_SECONDS,
     MAX_YAML_BYTES,
 )
-from mvsec_bridge.model.samples import Array, Loss, Timed, size_of, span_ns
+from mvsec_bridge.model.samples import Array, Loss, size_of, span_ns
 from mvsec_bridge.sources.makers.aedat4_packets import PACKET_TYPES, Size
-from mvsec_bridge.sources.makers.flatbuffers import Table
+from mvsec_bridge.sources.makers.flatbuffers import Table, Tables
 from mvsec_bridge.sources.makers.signatures import AEDAT4_MAGIC
 from mvsec_bridge.text.xml_files import parse_xml
 from mvsec_bridge.wire.faults import MalformedError, OversizedError, WireError
@@ -35,6 +36,7 @@ _PACKET_HEADER = struct.Struct("<ii")
 _CODECS = ("", "lz4", "lz4", "zstd", "zstd")
 _MAGICS = {"lz4": b"\x04\x22\x4d\x18", "zstd": ZSTD_MAGIC}
 _OVERHEAD_BYTES = 4096
+_PIXEL_BYTES = 4
 _MOST_DAMAGED_PLACES = 1000
 
 
@@ -62,15 +64,16 @@ class Aedat4File:
             except (WireError, Damage):
                 self.packets = self._walk(file.fileno())
 
-    def decode(self, file: int, output: Output, at: int, size: int, count: int = 0) -> Timed:
+    def packet(self, file: int, output: Output, at: int, size: int, count: int = 0) -> Table:
         """``count`` is what the index promises, which bounds the memory. Raises ``WireError``."""
         form = PACKET_TYPES[output.type]
         most_bytes = min(count or form.most_items, form.most_items) * form.item_bytes
+        if form.kind == "image" and all(output.size):
+            most_bytes = min(most_bytes, _PIXEL_BYTES * math.prod(output.size))
         try:
-            packet = self._unpack(file, at, size, most_bytes + _OVERHEAD_BYTES, output.type)
+            return self._unpack(file, at, size, most_bytes + _OVERHEAD_BYTES, output.type)
         except Damage as damage:
             raise MalformedError(str(damage)) from None
-        return form.decode(packet, output.size)
 
     def _unpack(self, file: int, at: int, size: int, most_bytes: int, identifier: str) -> Table:
         data = os.pread(file, min(size, MAX_CHUNK_BYTES), at)
@@ -103,7 +106,7 @@ class Aedat4File:
         at = self._index_at
         if not self._start <= at < self._size:
             raise Damage("there is no index")
-        rows = self._unpack(file, at, self._size - at, MAX_MESSAGE_BYTES, "FTAB").tables(0)
+        rows = Tables([self._unpack(file, at, self._size - at, MAX_MESSAGE_BYTES, "FTAB")])
         packets = np.zeros(len(rows), PACKET)
         packets["output"], packets["bytes"] = rows.column(1, "<i8").view("<i4").reshape(-1, 2).T
         packets["at"], packets["count"] = rows.column(0, "<i8"), rows.column(2, "<i8")
@@ -149,7 +152,8 @@ class Aedat4File:
         if output.type not in PACKET_TYPES:
             return at, output.id, size, 1, 0, 0
         with suppress(WireError):
-            sample = self.decode(file, output, at, size)
+            packet = self.packet(file, output, at, size)
+            sample = PACKET_TYPES[output.type].decode([packet], output.size)
             count = size_of(sample)
             return at, output.id, size, count, *(span_ns(sample) if count else (0, 0))
         return None

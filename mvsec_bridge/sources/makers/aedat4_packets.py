@@ -1,7 +1,7 @@
 """The four kinds of packet in an AEDAT4 file, as samples."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from mvsec_bridge.model.limits import MAX_MESSAGE_BYTES, MAX_PACKET_EVENTS, MAX_SECONDS
 from mvsec_bridge.model.samples import Array, Events, Image, Imu, Timed, Triggers
 from mvsec_bridge.model.streams import Kind
-from mvsec_bridge.sources.makers.flatbuffers import Table
+from mvsec_bridge.sources.makers.flatbuffers import Table, Tables
 from mvsec_bridge.text.column_names import STANDARD_GRAVITY
 from mvsec_bridge.wire.faults import EncodingError, MalformedError
 from mvsec_bridge.wire.triggers import DV_SIGNALS
@@ -25,29 +25,33 @@ _TO_SI = np.repeat([STANDARD_GRAVITY, math.pi / 180], 3)
 
 
 class PacketType(NamedTuple):
-    """``item_bytes`` is the most that one event, frame or reading takes, unpacked."""
+    """``decode`` joins packets into one sample, as a DAVIS sends hundreds of them a second.
+
+    ``item_bytes`` is the most that one event, frame or reading takes, unpacked.
+    """
 
     kind: Kind
-    decode: Callable[[Table, Size], Timed]
+    decode: Callable[[Sequence[Table], Size], Timed]
     item_bytes: int
     most_items: int
 
 
-def _in_ns(t_us: Array) -> Array:
-    t_ns = t_us.astype(np.int64)
+def _in_ns(t_ns: Array) -> Array:
+    """Convert microseconds in place."""
     if len(t_ns) and not -MAX_SECONDS * 10**6 < t_ns.min() <= t_ns.max() < MAX_SECONDS * 10**6:
         raise MalformedError("the packet holds a stamp that is no real time")
     t_ns *= 1000
     return t_ns
 
 
-def _events(packet: Table, size: Size) -> Events:
-    rows = packet.array(0, _EVENT)
-    p = rows["p"].copy() != 0
-    return Events(_in_ns(rows["t_us"]), rows["x"].copy(), rows["y"].copy(), p, *size)
+def _events(packets: Sequence[Table], size: Size) -> Events:
+    parts = [packet.array(0, _EVENT) for packet in packets]
+    t_us, x, y, p = (np.concatenate([rows[c] for rows in parts]) for c in ("t_us", "x", "y", "p"))
+    return Events(_in_ns(t_us), x, y, p != 0, *size)
 
 
-def _frame(packet: Table, size: Size) -> Image:
+def _frame(packets: Sequence[Table], size: Size) -> Image:
+    (packet,) = packets
     if (code := packet.number(5, "b")) not in _PIXEL_FORMATS:
         raise EncodingError(f"the pixel format {code} is none of grey, BGR and BGRA")
     scalar, channels = _PIXEL_FORMATS[code]
@@ -65,15 +69,15 @@ def _frame(packet: Table, size: Size) -> Image:
     return Image(int(_in_ns(np.array([packet.number(0, "q")]))[0]), whole)
 
 
-def _imu(packet: Table, size: Size) -> Imu:
-    rows = packet.tables(0)
+def _imu(packets: Sequence[Table], size: Size) -> Imu:
+    rows = Tables(packets)
     values = np.column_stack([rows.column(field, "<f4") for field in range(2, 8)])
     with np.errstate(invalid="ignore"):
         return Imu(_in_ns(rows.column(0, "<i8")), values * _TO_SI)
 
 
-def _triggers(packet: Table, size: Size) -> Triggers:
-    rows = packet.tables(0)
+def _triggers(packets: Sequence[Table], size: Size) -> Triggers:
+    rows = Tables(packets)
     if (kinds := rows.column(1, "u1")).max(initial=0) >= len(DV_SIGNALS):
         raise MalformedError(f"the trigger type {kinds.max()} is unknown")
     ids, edges = np.array(DV_SIGNALS, np.int32)[kinds].T

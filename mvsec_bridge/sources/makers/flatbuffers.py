@@ -1,6 +1,7 @@
 """FlatBuffers, read a column at a time: a packet holds its IMU samples as one table each."""
 
 import struct
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -8,6 +9,7 @@ from numpy.typing import DTypeLike
 from mvsec_bridge.model.samples import Array
 from mvsec_bridge.wire.faults import MalformedError
 
+_NUMBERS = {code: struct.Struct(f"<{code}") for code in "bHiIq"}
 _OUTSIDE = "a FlatBuffer points outside itself"
 
 
@@ -15,7 +17,7 @@ class Table:
     """The root table of a buffer. Fields go by their number, and an absent one is zero or empty."""
 
     def __init__(self, data: bytes | memoryview, identifier: str) -> None:
-        self._data = data
+        self.data = data
         if data[4:8] != identifier.encode():
             raise MalformedError(f"the packet is no {identifier}")
         self._at = self._number("I", 0)
@@ -27,20 +29,16 @@ class Table:
 
     def array(self, field: int, dtype: DTypeLike) -> Array:
         """View a vector of numbers or structs, or a string."""
-        start, count = self._vector(field, np.dtype(dtype).itemsize)
-        return np.frombuffer(self._data, dtype, count, start)
+        start, count = self.vector(field, np.dtype(dtype).itemsize)
+        return np.frombuffer(self.data, dtype, count, start)
 
-    def tables(self, field: int) -> "Tables":
-        start, count = self._vector(field, 4)
-        offsets = np.frombuffer(self._data, "<u4", count, start)
-        return Tables(self._data, start + 4 * np.arange(count) + offsets)
-
-    def _vector(self, field: int, item_bytes: int) -> tuple[int, int]:
+    def vector(self, field: int, item_bytes: int) -> tuple[int, int]:
+        """Return where the items begin, and their number."""
         if not (at := self._place(field)):
             return 0, 0
         at += self._number("I", at)
         count = self._number("I", at)
-        if at + 4 + count * item_bytes > len(self._data):
+        if at + 4 + count * item_bytes > len(self.data):
             raise MalformedError(_OUTSIDE)
         return at + 4, count
 
@@ -50,14 +48,23 @@ class Table:
         return offset and self._at + offset
 
     def _number(self, code: str, at: int) -> int:
-        if not 0 <= at <= len(self._data) - struct.calcsize(code):
+        number = _NUMBERS[code]
+        if not 0 <= at <= len(self.data) - number.size:
             raise MalformedError(_OUTSIDE)
-        return struct.unpack_from(f"<{code}", self._data, at)[0]
+        return number.unpack_from(self.data, at)[0]
 
 
 class Tables:
-    def __init__(self, data: bytes | memoryview, places: Array) -> None:
-        self._data, self._places = data, places
+    """The tables that the first field of some buffers lists, as one run of rows."""
+
+    def __init__(self, roots: Sequence[Table]) -> None:
+        self._data = b"".join(root.data for root in roots)
+        starts, counts = np.array([root.vector(0, 4) for root in roots]).T
+        starts[1:] += np.cumsum([len(root.data) for root in roots[:-1]], dtype=np.int64)
+        slots = (starts - 4 * (counts.cumsum() - counts)).repeat(counts) + 4 * np.arange(
+            counts.sum()
+        )
+        self._places = places = slots + self._take("<u4", slots)
         self._vtables = places - self._take("<i4", places)
         self._vtable_bytes = self._take("<u2", self._vtables)
 
