@@ -6,13 +6,13 @@ from statistics import median_high, median_low
 
 import numpy as np
 
+from mvsec_bridge.dataset.measuring.excerpt import REACH_NS
+from mvsec_bridge.dataset.timing.clocks import Clock
+from mvsec_bridge.dataset.timing.comparison import DISAGREES, MEASURED, SHORT, STILL, UNCLEAR
 from mvsec_bridge.episodes.format.manifest import Manifest
 from mvsec_bridge.model.streams import STREAMS, streams_of
-from mvsec_bridge.report.excerpt import REACH_NS
 from mvsec_bridge.report.measurements import Measurements
 from mvsec_bridge.report.stereo import Stereo
-from mvsec_bridge.report.timing.clocks import Clock
-from mvsec_bridge.report.timing.comparison import DISAGREES, MEASURED, SHORT, STILL, UNCLEAR
 from mvsec_bridge.sync.clocks import offset_warning
 
 GOOD, UNCHECKED, WARNING, BAD = LEVELS = ("good", "unchecked", "warning", "bad")

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from mvsec_bridge.dataset.hot_pixels import find_hot_pixels
+from mvsec_bridge.dataset.measuring.excerpt import Excerpt
 from mvsec_bridge.model.samples import Array, Events
-from mvsec_bridge.report.excerpt import Excerpt
 
 _MOST_LISTED = 200
 _MOST_EVENTS_A_CHUNK = 60_000

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from mvsec_bridge.dataset.measuring.excerpt import Excerpt
 from mvsec_bridge.dataset.stored import Store, StoredEpisode
 from mvsec_bridge.episodes.format.manifest import Manifest
 from mvsec_bridge.model.errors import SettingsError
 from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.report.checks import WARNING, Check, run_checks, worst
-from mvsec_bridge.report.excerpt import Excerpt
 from mvsec_bridge.report.measurements import Measurements, measure
 from mvsec_bridge.sync.doubts import START_UP_NS
 from mvsec_bridge.sync.pieces import LONGEST_GAP_NS

@@ -4,16 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mvsec_bridge.dataset.measuring.excerpt import Excerpt
+from mvsec_bridge.dataset.timing.clocks import Motion, measure_motion
+from mvsec_bridge.dataset.timing.rotations import read_turnings
 from mvsec_bridge.model.samples import Array
 from mvsec_bridge.model.streams import SIDES, stream_of
 from mvsec_bridge.parquet.arrays import split_by, to_numpy
 from mvsec_bridge.report.event_health import Hot, scan_events
-from mvsec_bridge.report.excerpt import Excerpt
 from mvsec_bridge.report.scene import Depth, Trajectory, measure_depth, measure_trajectory
 from mvsec_bridge.report.stereo import Stereo, measure_stereo
 from mvsec_bridge.report.stream_health import StreamHealth, measure_streams
-from mvsec_bridge.report.timing.clocks import Motion, measure_motion
-from mvsec_bridge.report.timing.rotations import read_turnings
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mvsec_bridge.dataset.measuring.excerpt import Excerpt, spread
 from mvsec_bridge.model.samples import Array
-from mvsec_bridge.report.excerpt import Excerpt, spread
 
 _MOST_POSITIONS = 1500
 _MOST_DEPTH_MAPS = 40

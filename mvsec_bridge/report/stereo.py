@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mvsec_bridge.dataset.measuring.excerpt import Excerpt, Shot
+from mvsec_bridge.dataset.measuring.features import Tracker
 from mvsec_bridge.episodes.format.schema import MISSING_NS
 from mvsec_bridge.model.samples import Array
 from mvsec_bridge.model.streams import PAIRS
-from mvsec_bridge.report.excerpt import Excerpt, Shot
-from mvsec_bridge.report.features import Tracker
 from mvsec_bridge.report.histogram import Histogram, histogram
 
 _LEAST_MATCHES = 25

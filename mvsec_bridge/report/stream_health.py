@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from mvsec_bridge.dataset.measuring.excerpt import Excerpt
 from mvsec_bridge.episodes.format.manifest import INTENDED_DROPS, StreamRecord
 from mvsec_bridge.episodes.format.schema import MISSING_NS
 from mvsec_bridge.model.samples import Array
 from mvsec_bridge.model.streams import STREAMS, streams_of
-from mvsec_bridge.report.excerpt import Excerpt
 from mvsec_bridge.report.histogram import Histogram, histogram
 
 # With fewer samples in a bin, a steady rate would look ragged.

@@ -12,11 +12,11 @@ import mvsec_bridge
 from mvsec_bridge.calibration.files import from_camera_infos, load_calibration
 from mvsec_bridge.calibration.plausible import check_plausible
 from mvsec_bridge.conversion.task import plan_for
+from mvsec_bridge.dataset.measuring.excerpt import Excerpt
 from mvsec_bridge.model.calibration import Calibration, make_camera
 from mvsec_bridge.model.errors import CalibrationError
 from mvsec_bridge.model.samples import CameraInfo
 from mvsec_bridge.report.checks import WARNING, run_checks
-from mvsec_bridge.report.excerpt import Excerpt
 from mvsec_bridge.report.measurements import measure
 from mvsec_bridge.sources.find import find_recordings
 from mvsec_bridge.text.config import load_settings

@@ -7,10 +7,10 @@ from support.episode_files import events_at, in_ns, write
 from support.report_cases import assessed, clocks, complaints, converted
 from support.simulated import simulated
 
+from mvsec_bridge.dataset.timing.clocks import common_clock
+from mvsec_bridge.dataset.timing.comparison import MEASURED, SHORT, Comparison
+from mvsec_bridge.dataset.timing.two_views import turn_between
 from mvsec_bridge.model.samples import Arrival, Events, Image, Imu, Poses
-from mvsec_bridge.report.timing.clocks import common_clock
-from mvsec_bridge.report.timing.comparison import MEASURED, SHORT, Comparison
-from mvsec_bridge.report.timing.two_views import turn_between
 
 STREAMS = "events_left,image_left,imu_left,imu_right,imu_visensor,poses,depth_rect_left"
 

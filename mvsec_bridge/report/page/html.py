@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from mvsec_bridge.dataset.measuring.excerpt import Excerpt
 from mvsec_bridge.dataset.stored import Store, StoredEpisode
 from mvsec_bridge.episodes.format.activity import MAX_GAPS
 from mvsec_bridge.episodes.format.layout import write_whole, writing_to
 from mvsec_bridge.model.errors import SettingsError
 from mvsec_bridge.report.checks import BAD, GOOD, LEVELS, UNCHECKED, WARNING, worst
-from mvsec_bridge.report.excerpt import Excerpt
 from mvsec_bridge.report.figures import Assessment, Progress, assess, takes
 from mvsec_bridge.report.page.pictures import draw_slides
 

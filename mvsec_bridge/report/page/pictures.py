@@ -6,11 +6,11 @@ import cv2
 import numpy as np
 
 from mvsec_bridge.dataset.event_camera import sensor_size
+from mvsec_bridge.dataset.measuring.excerpt import Excerpt, spread
 from mvsec_bridge.dataset.stored import StoredEpisode
 from mvsec_bridge.geometry.drawing import colour_depth, draw_events
 from mvsec_bridge.model.samples import Array
 from mvsec_bridge.model.streams import SIDES, stream_of
-from mvsec_bridge.report.excerpt import Excerpt, spread
 from mvsec_bridge.report.scene import Depth
 from mvsec_bridge.sync.match import NEAR_NS
 

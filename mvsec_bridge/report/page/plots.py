@@ -11,12 +11,12 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle, StepPatch
 from matplotlib.transforms import Bbox, BboxTransform, Transform
 
+from mvsec_bridge.dataset.timing.clocks import Curve
 from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.report.event_health import Hot
 from mvsec_bridge.report.histogram import Histogram
 from mvsec_bridge.report.scene import Depth, Trajectory
 from mvsec_bridge.report.stream_health import StreamHealth
-from mvsec_bridge.report.timing.clocks import Curve
 
 _INK, _BLUE, _RED, _GREY = "#55606e", "#2563c9", "#d1342f", "#b8c0cb"
 _LEAST_EXTENT_M = 0.05

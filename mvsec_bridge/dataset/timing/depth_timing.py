@@ -5,9 +5,9 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
+from mvsec_bridge.dataset.measuring.excerpt import Excerpt, Shot
+from mvsec_bridge.dataset.timing.comparison import MEASURED, SHIFTS_S, Comparison, best_shift
 from mvsec_bridge.model.samples import Array
-from mvsec_bridge.report.excerpt import Excerpt, Shot
-from mvsec_bridge.report.timing.comparison import MEASURED, SHIFTS_S, Comparison, best_shift
 from mvsec_bridge.sync.poses import PoseTrack
 
 _APART_NS = 190_000_000, 90_000_000

@@ -7,10 +7,10 @@ image's detail at its pixel, rises until the moment of that image and falls afte
 import cv2
 import numpy as np
 
+from mvsec_bridge.dataset.measuring.excerpt import Excerpt, spread
+from mvsec_bridge.dataset.timing.comparison import SHIFTS_S, Comparison, best_shift
 from mvsec_bridge.model.samples import Array, Events
 from mvsec_bridge.model.streams import stream_of
-from mvsec_bridge.report.excerpt import Excerpt, spread
-from mvsec_bridge.report.timing.comparison import SHIFTS_S, Comparison, best_shift
 
 _MOST_IMAGES = 48
 # Subtracting the sum this far before and after removes slow drift, such as a hot pixel's.

@@ -6,11 +6,11 @@ from functools import cache
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from mvsec_bridge.dataset.measuring.excerpt import Excerpt
+from mvsec_bridge.dataset.measuring.features import Tracker
+from mvsec_bridge.dataset.timing.two_views import turn_between
 from mvsec_bridge.model.samples import Array
 from mvsec_bridge.model.streams import STREAMS
-from mvsec_bridge.report.excerpt import Excerpt
-from mvsec_bridge.report.features import Tracker
-from mvsec_bridge.report.timing.two_views import turn_between
 from mvsec_bridge.sync.poses import PoseTrack
 
 _INTERVAL_NS = 90_000_000

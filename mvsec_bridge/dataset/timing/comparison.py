@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.ndimage import gaussian_filter1d, label
 
+from mvsec_bridge.dataset.measuring.excerpt import REACH_NS
 from mvsec_bridge.model.samples import Array
-from mvsec_bridge.report.excerpt import REACH_NS
 
 MEASURED = "measured"
 STILL = "too little motion"

@@ -6,12 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mvsec_bridge.episodes.format.manifest import Manifest
-from mvsec_bridge.model.samples import Array, Events
-from mvsec_bridge.model.settings import ns_to_seconds
-from mvsec_bridge.model.streams import CAMERAS, STREAMS, stream_of
-from mvsec_bridge.report.excerpt import Excerpt
-from mvsec_bridge.report.timing.comparison import (
+from mvsec_bridge.dataset.measuring.excerpt import Excerpt
+from mvsec_bridge.dataset.timing.comparison import (
     ALONE,
     MEASURED,
     SHORT,
@@ -20,14 +16,18 @@ from mvsec_bridge.report.timing.comparison import (
     UNCLEAR,
     Comparison,
 )
-from mvsec_bridge.report.timing.depth_timing import compare_depth
-from mvsec_bridge.report.timing.event_timing import compare_events
-from mvsec_bridge.report.timing.rotation_timing import (
+from mvsec_bridge.dataset.timing.depth_timing import compare_depth
+from mvsec_bridge.dataset.timing.event_timing import compare_events
+from mvsec_bridge.dataset.timing.rotation_timing import (
     CLEAR_VARIATION_RAD_S,
     compare_rotation,
     variation,
 )
-from mvsec_bridge.report.timing.rotations import Rates, Turning, image_rates
+from mvsec_bridge.dataset.timing.rotations import Rates, Turning, image_rates
+from mvsec_bridge.episodes.format.manifest import Manifest
+from mvsec_bridge.model.samples import Array, Events
+from mvsec_bridge.model.settings import ns_to_seconds
+from mvsec_bridge.model.streams import CAMERAS, STREAMS, stream_of
 
 TOLERANCE_MS = 2.5
 _SIGMAS = 3

@@ -6,8 +6,7 @@ import numpy as np
 from scipy.optimize import least_squares
 from scipy.spatial.transform import Rotation
 
-from mvsec_bridge.model.samples import Array
-from mvsec_bridge.report.timing.comparison import (
+from mvsec_bridge.dataset.timing.comparison import (
     DISAGREES,
     LEAST_SAMPLES,
     MEASURED,
@@ -16,7 +15,8 @@ from mvsec_bridge.report.timing.comparison import (
     STILL,
     Comparison,
 )
-from mvsec_bridge.report.timing.rotations import Rates, Turning
+from mvsec_bridge.dataset.timing.rotations import Rates, Turning
+from mvsec_bridge.model.samples import Array
 
 # A steady turn looks the same at any offset, so what counts is how much the rate varies.
 _LEAST_VARIATION_RAD_S = np.radians(1.0)

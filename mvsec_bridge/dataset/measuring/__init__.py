@@ -1,0 +1,1 @@
+"""What the report and the measuring of clocks both read an episode with."""
