@@ -226,10 +226,9 @@ class EpisodeMessages:
         """``lacking_ns`` holds the stamps of the rows without an original, or None for all."""
         known = self._originals.get(stream, Originals()).envelopes
         envelopes = {stamp_ns: kept.copy() for stamp_ns, kept in known.items()}
-        outliers_ns = self._times.outliers_ns(stream, stamps_ns)
         number, first_ns = 0, _ALL_NS[0]
         if start_ns - _NEAR_CUT_NS > self.first_ns:
-            regular_ns = sorted(set(stamps_ns.tolist()) - outliers_ns)
+            regular_ns = sorted(stamps_ns.tolist())
             at = bisect(regular_ns, start_ns - _NEAR_CUT_NS, key=partial(self._times.of, stream))
             first_ns = regular_ns[at - 1] + self._plan.offset_ns(stream) if at else first_ns
         for sample in self._samples(stream, first_ns, _ALL_NS[1]):
@@ -239,7 +238,7 @@ class EpisodeMessages:
                 continue
             for stamp_ns, data in rebuild.messages_of(sample, made_type, number):
                 if lacking_ns is None or stamp_ns in lacking_ns:
-                    yield 0 if stamp_ns in outliers_ns else self._times.of(stream, stamp_ns), data
+                    yield self._times.of(stream, stamp_ns), data
             number += size_of(sample)
 
     def _add_latched(self, streams: list[str]) -> None:
@@ -266,9 +265,8 @@ class EpisodeMessages:
         if stamps_ns is None:
             yield 0, encode.camera_info(info)
             return
-        outliers_ns = self._times.outliers_ns(images, stamps_ns)
         for stamp_ns in stamps_ns.tolist():
-            log_ns = 0 if stamp_ns in outliers_ns else self._times.of(images, stamp_ns)
+            log_ns = self._times.of(images, stamp_ns)
             yield log_ns, encode.camera_info(replace(info, stamp_ns=stamp_ns))
 
     def _stamps_ns(self, replay: Replay, stream: str) -> Array:

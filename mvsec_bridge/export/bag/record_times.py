@@ -5,9 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from mvsec_bridge.dataset.stored import StoredEpisode
-from mvsec_bridge.episodes.read.outliers import are_regular
 from mvsec_bridge.export.bag.originals import Originals
-from mvsec_bridge.model.samples import Array
 from mvsec_bridge.model.streams import STREAMS
 
 # A stream this far from the others is on another clock, and would be played years after them.
@@ -22,7 +20,7 @@ class RecordTimes:
     def __init__(
         self, episode: StoredEpisode, streams: Sequence[str], originals: Mapping[str, Originals]
     ) -> None:
-        self._episode, self._plan = episode, episode.manifest.plan
+        self._plan = episode.manifest.plan
         spans_ns = {
             stream: (record.first_ns, record.last_ns)
             for stream in STREAMS
@@ -58,15 +56,6 @@ class RecordTimes:
             delay_ns = np.interp(t_ns - self._origin_ns, self._since_ns, self._delays_ns)
             t_ns += self._base_ns + int(delay_ns)
         return max(t_ns, _EARLIEST_NS)
-
-    def outliers_ns(self, stream: str, stamps_ns: Array) -> set[int]:
-        """Return those of all of a stream's stamps that say nothing of when they came."""
-        regular = are_regular(
-            stamps_ns + self._plan.offset_ns(stream),
-            self._episode.regular_span_ns(stream),
-            self._episode.manifest.streams[stream].outliers,
-        )
-        return set(stamps_ns[~regular].tolist())
 
     def _learn_delays(self, stream: str, originals: Originals, span_ns: tuple[int, int]) -> None:
         arrivals_ns = np.array(originals.arrivals_ns)
