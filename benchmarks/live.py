@@ -161,9 +161,10 @@ def _lost_to_sigkill_s(work: Path, after_s: float) -> float:
     return live.played_s - saved / MVSEC_EVENT_RATE
 
 
-def have_same_rows(first: Path, second: Path) -> bool:
+def have_same_rows(first: Path, second: Path, but: Sequence[str] = ()) -> bool:
     for name in ("frames", "events_left", "events_right", "imu", "poses"):
         tables = [pq.read_table(dataset / name) for dataset in (first, second)]
+        tables = [t.select([c for c in t.column_names if c not in but]) for t in tables]
         # Streams that share a table are stored as they arrive.
         if key := TABLES[name].kinds and TABLES[name].stream_column:
             tables = [

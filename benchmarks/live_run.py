@@ -21,7 +21,7 @@ from mvsec_bridge.nodes.environment import private_domain
 
 MVSEC_EVENT_RATE = 1_000_000
 MOST_BEHIND_S = 0.25
-THROTTLE_S = 0.25
+THROTTLE_S = 0.1
 
 _POLL_S = 0.02
 

@@ -7,6 +7,8 @@ The episodes' shards are then closed, and a mark notes that they hold all before
 
 import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from mvsec_bridge.episodes.format import layout
 from mvsec_bridge.pipeline.dataset_sink import DatasetSink
@@ -77,6 +79,18 @@ class Safekeeping:
             self._syncer.unneeded += backlog.spool.files_before(mark.position)
             self._is_marking, self._marked_at_bytes = False, backlog.passed_bytes
         return not self._is_marking
+
+    @contextmanager
+    def closing(self, session: Session) -> Iterator[None]:
+        """Around a session's end after an error. What it has stored must not be stored again."""
+        spool, position = self._backlog.spool, self._backlog.position
+        mark = Mark.of(position, session.planner, session, self._writer.mark(is_whole=False))
+        yield
+        if spool and position and not self.is_marked:
+            mark.writer = self._writer.mark(is_whole=False)
+            # On a full disk the earlier mark stays, which repeats messages but loses none.
+            with suppress(OSError):
+                spool.write_mark(mark.to_bytes())
 
     def end_spool(self) -> None:
         """Give up the spool, which must hold nothing that would be missed."""

@@ -44,7 +44,10 @@ class Worker:
         with ExitStack() as stack:
             if self._keeping:
                 stack.callback(self._keeping.close)
-            if self.session:
+            if self.session and self._keeping:
+                with self._keeping.closing(self.session):
+                    self.session.close()
+            elif self.session:
                 self.session.close()
         if self._writer and isinstance(error, OSError):
             cause = layout.refusal(self._writer.dataset, error)

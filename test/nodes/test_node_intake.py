@@ -30,7 +30,8 @@ def record(dataset, monkeypatch, types, messages, missing=()):
         raise BridgeError("There is no compiler.")
 
     def inbox(node, kind, topic, qos, raw):
-        return SimpleNamespace(drain=lambda: [(data, {}) for data in messages[topic]])
+        waiting = ((data, {}) for data in messages[topic])
+        return SimpleNamespace(drain=lambda: waiting)
 
     monkeypatch.setattr(intake, "Inbox", inbox)
     monkeypatch.setattr(message_packages, "message_class", str)

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from operator import itemgetter
 from typing import Any
 
@@ -29,6 +29,11 @@ _OTHERS_BYTES = 32 * 2**20
 # whole window of messages on one topic.
 _DEPTH = 5000
 _SHARED_S = 2.0
+# After a stall, the queues are emptied in slices of arrival time, so that each can go to a spool.
+_SLICE_NS = 300_000_000
+
+Waiting = tuple[int, bytes, int | None]
+"""A message with its arrival time and its publisher's number."""
 
 _REMEDIES = {
     "missed_at_start": "were published before the subscription was made. Start the recorder "
@@ -56,6 +61,32 @@ class Tap:
         self.arrival_ns = 0
         self.sequence: int | None = 0 if fresh else None
         self._shared_until = 0.0
+        self._next: Waiting | None = None
+
+    def next_ns(self) -> float:
+        """Return when the oldest waiting message arrived, or infinity if there is none."""
+        if self._next is None:
+            self._next = next(self._waiting(time.time_ns()), None)
+        # The system's clock may have been set back since.
+        if self._next and self._next[0] > (now_ns := time.time_ns()):
+            self._next = now_ns, *self._next[1:]
+        return self._next[0] if self._next else math.inf
+
+    def take(self, until_ns: float) -> Iterator[Waiting]:
+        """After ``next_ns``, yield the messages that had arrived by then."""
+        if self._next and self._next[0] <= until_ns:
+            first, self._next = self._next, None
+            yield first
+            for message in self._waiting(first[0]):
+                if message[0] > until_ns:
+                    self._next = message
+                    return
+                yield message
+
+    def _waiting(self, default_ns: int) -> Iterator[Waiting]:
+        for data, info in self.inbox.drain():
+            arrival_ns = info.get("received_timestamp") or default_ns
+            yield arrival_ns, data, info.get("publication_sequence_number")
 
     def loss(self, cause: str, messages: int) -> Loss:
         return Loss("", cause, messages, f"Messages on {self.topic} {_REMEDIES[cause]}.")
@@ -97,6 +128,8 @@ class Intake:
         self.taps: dict[str, Tap] = {}
         self.rig_topics: Collection[str] = ()
         self.lost: dict[str, Counter[str]] = defaultdict(Counter)
+        self.is_lagging = False
+        """Whether the last ``drain`` left older messages in the middleware."""
         self._is_numbered = True
         self._refused: set[tuple[str, str]] = set()
 
@@ -104,7 +137,7 @@ class Intake:
         """Hold exactly these subscriptions. Returns False while a type is being built."""
         stale = [tap for name, tap in self.taps.items() if not _suits(tap.offer, offers.get(name))]
         if stale:
-            self.drain(is_last=True)
+            self.drain_all()
         for tap in stale:
             self.taps.pop(tap.topic).inbox.close()
         complete = True
@@ -126,29 +159,44 @@ class Intake:
                 log.warning(loss.detail)
         return complete
 
-    def drain(self, only: Collection[str] | None = None, is_last: bool = False) -> int:
-        """Move new messages to the backlog, in order of arrival. Return how many are the rig's."""
+    def drain_all(self) -> int:
+        """Drain until all that has arrived by now is in the backlog."""
+        count, now_ns = 0, time.time_ns()
+        while min((tap.next_ns() for tap in self.taps.values()), default=math.inf) <= now_ns:
+            count += self.drain()
+        return count
+
+    def drain(self, only: Collection[str] | None = None) -> int:
+        """Move the oldest messages to the backlog, in order. Return how many are the rig's."""
         entries: list[Entry] = []
         taps = [tap for tap in self.taps.values() if only is None or tap.topic in only]
-        room_bytes = MAX_BACKLOG_BYTES - self.backlog.bytes if self._may_drop else math.inf
-        for tap in taps:
-            if tap.topic in self.rig_topics:
-                room_bytes -= self._take(tap, entries, room_bytes, math.inf)
-        count = len(entries)
+        rig = [tap for tap in taps if tap.topic in self.rig_topics]
         others = [tap for tap in taps if tap.topic not in self.rig_topics]
+        oldest_ns = min((tap.next_ns() for tap in rig), default=math.inf)
         for tap in others:
-            self._take(tap, entries, math.inf, math.inf if is_last else _OTHERS_BYTES / len(others))
+            tap.next_ns()
+        now_ns = time.time_ns()
+        self.is_lagging = oldest_ns + _SLICE_NS < now_ns
+        until_ns = min(now_ns, oldest_ns + _SLICE_NS)
+        room_bytes = MAX_BACKLOG_BYTES - self.backlog.bytes if self._may_drop else math.inf
+        for tap in rig:
+            room_bytes -= self._take(tap, entries, until_ns, room_bytes, math.inf)
+        count = len(entries)
+        for tap in others:
+            self._take(tap, entries, until_ns, math.inf, _OTHERS_BYTES / len(others))
         entries.sort(key=itemgetter(0))
         self.backlog.add(entries)
         return count
 
-    def _take(self, tap: Tap, entries: list[Entry], room_bytes: float, most_bytes: float) -> int:
+    def _take(
+        self, tap: Tap, entries: list[Entry], until_ns: float, room_bytes: float, most_bytes: float
+    ) -> int:
         """Return the size taken. Past ``room_bytes`` it drops, and past ``most_bytes`` it stops."""
-        dropped, size, now_ns = 0, 0, time.time_ns()
-        for data, info in tap.inbox.drain():
+        dropped = size = 0
+        for arrival_ns, data, sequence in tap.take(until_ns):
             tap.received += 1
-            tap.arrival_ns = max(tap.arrival_ns, info.get("received_timestamp") or now_ns)
-            if sequence := info.get("publication_sequence_number"):
+            tap.arrival_ns = max(tap.arrival_ns, arrival_ns)
+            if sequence:
                 if sequence - 1 != tap.sequence and (loss := tap.gap_before(sequence)):
                     entries.append(self._lost(tap, loss))
                 tap.sequence = sequence

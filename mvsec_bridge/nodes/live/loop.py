@@ -132,14 +132,14 @@ class Live:
             # The middleware may still be handing over what came before the signal.
             for _ in range(_LAST_DRAINS):
                 time.sleep(_QUICK_PERIOD_S)
-                if not self._intake.drain(is_last=True):
+                if not self._intake.drain_all():
                     break
             self._backlog.tell(Command.END)
             return self._end_session(stop)
 
     def tell(self, command: Command) -> None:
         """Have a command take effect just after the messages that have arrived."""
-        self._intake.drain()
+        self._intake.drain_all()
         self._backlog.tell(command)
         if command in (Command.PAUSE, Command.RESUME):
             self._health.is_paused = command is Command.PAUSE
@@ -160,6 +160,9 @@ class Live:
                 self._do_chores()
             period_s = _QUICK_PERIOD_S if self._outputs.wanted else _PERIOD_S
             self._watch()
+            # Raw bytes first: the middleware's queues overflow, and the spool does not.
+            if self._intake.is_lagging and self._writer:
+                continue
             has_more = self._worker.work(began + _PERIOD_S, self._has_room, may_wait=True)
             self._report()
             if not self._backlog:
@@ -213,7 +216,7 @@ class Live:
 
     def _receive(self) -> None:
         now = time.monotonic()
-        if self._session and now < self._drain_all_at:
+        if self._session and now < self._drain_all_at and not self._intake.is_lagging:
             has_news = self._intake.drain(only=self._session.awaited_topics())
         else:
             self._drain_all_at = now + _UNHURRIED_PERIOD_S
@@ -239,7 +242,7 @@ class Live:
     def _is_time_to_plan(self, now: float) -> bool:
         if self._backlog.bytes - self._bytes_before_first > _PLANNING_BYTES:
             return True
-        if self._first_at is None:
+        if self._first_at is None or self._intake.is_lagging:
             return False
         # A playback has named all its topics, so only their calibration is worth waiting for.
         if self._playback and (
@@ -261,6 +264,7 @@ class Live:
     def _watch(self) -> None:
         """A player's messages are safe in their bag, and the first seconds wait on purpose."""
         is_waiting = self._session is None and (self._first_at or not self._has_anything())
+        is_waiting = is_waiting and not self._intake.is_lagging
         self._worker.watch(is_patient=bool(is_waiting) or self._holds_back_player())
         self._outputs.is_shedding = self._writer is not None and self._writer.is_behind
 
@@ -275,7 +279,7 @@ class Live:
 
     def _end_session(self, stop: Stop | None) -> bool:
         """Stop the intake and process all that has arrived, unless a second signal comes."""
-        self._intake.drain(is_last=True)
+        self._intake.drain_all()
         if self._session is None and self._has_anything():
             self._plan()
         self._intake.subscribe({}, fresh=False)
