@@ -11,7 +11,7 @@ PINS := setup.cfg constraints.txt
 demo: install
 	$(BIN)/mvsec-bridge demo -o demo
 
-test: $(VENV)/.has-test,odometry,viz,cluster,remote,video install
+test: $(VENV)/.has-test,formats,odometry,viz,cluster,remote,video install
 	-$(BIN)/mvsec-bridge build-msgs dvs_msgs event_array_msgs event_camera_msgs visensor_node
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(TESTS)
 
@@ -21,7 +21,7 @@ lint: $(VENV)/.has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.has-bench,odometry,viz,remote install
+bench: $(VENV)/.has-bench,formats,odometry,viz,remote install
 	$(BIN)/python -m benchmarks $(SUBJECTS)
 
 # A sourced ROS 2 is used as it is. Without one, and without the wheels, all but the nodes works.

@@ -63,7 +63,7 @@ jobs:
           # shellcheck disable=SC1091
           source .venv/bin/activate
           line=$(grep -m1 '^pip install ' src/mvsec_bridge/docs/recording.md)
-          eval "${line}'[test,odometry,viz,cluster]'"
+          eval "${line}'[test,formats,odometry,viz,cluster]'"
           pip uninstall -y mvsec_bridge
       - name: Build and test
         run: |

@@ -1,4 +1,4 @@
-"""Kalibr's camchain, with MVSEC's additions and the OpenVINS and MSCKF dialects."""
+"""Kalibr's camchain, with its MVSEC, OpenVINS and MSCKF dialects, and ROS's camera_info."""
 
 import re
 from collections.abc import Iterator
@@ -19,10 +19,14 @@ from mvsec_bridge.model.calibration import (
     numbers,
     rigid_transform,
 )
-from mvsec_bridge.model.errors import CalibrationError
+from mvsec_bridge.model.errors import CalibrationError, InputError
+from mvsec_bridge.model.limits import MAX_YAML_BYTES
 from mvsec_bridge.model.samples import Array
 from mvsec_bridge.model.settings import seconds_to_ns
 from mvsec_bridge.model.streams import STREAMS
+from mvsec_bridge.text.yaml_files import parse_yaml
+
+_FIRST_KEY = re.compile(r"^ *[A-Za-z_]\w* *:(\s|$)", re.MULTILINE)
 
 
 class Section:
@@ -48,6 +52,11 @@ class Section:
             raise CalibrationError(f"{key} is missing. Add it.")
         return value
 
+    def section(self, key: str) -> "Section":
+        content = self[key]
+        with located(key):
+            return Section(content)
+
     def transform(self, key: str) -> Array | None:
         return None if self.get(key) is None else rigid_transform(self[key], key)
 
@@ -59,6 +68,42 @@ def located(where: str) -> Iterator[None]:
         yield
     except CalibrationError as error:
         raise CalibrationError(f"{where}: {error}") from error
+
+
+def parse_section(text: str, origin: str) -> Section:
+    if text.lstrip().startswith("{"):
+        text = text.replace("\t", " ")  # JSON is YAML, but for the tabs that may indent it.
+    try:
+        content = parse_yaml(_without_preamble(text), origin)
+    except InputError as error:
+        raise CalibrationError(str(error)) from error
+    with located(origin):
+        return Section(content)
+
+
+def _without_preamble(text: str) -> str:
+    """Blank what precedes the first key, such as OpenCV's ``%YAML:1.0``. Line numbers stay."""
+    first = _FIRST_KEY.search(text)
+    if first is None or len(text) > MAX_YAML_BYTES:
+        return text
+    return "\n" * text.count("\n", 0, first.start()) + text[first.start() :]
+
+
+def read_camera_info(file: Section) -> Camera:
+    if file.get("camera_matrix") is None:
+        raise CalibrationError(
+            "It has neither cam0 nor camera_matrix. Give a camchain or a ROS camera_info file."
+        )
+    camera = make_camera(
+        file["image_width"],
+        file["image_height"],
+        file.get("distortion_model", "plumb_bob"),  # ROS's own default.
+        file["camera_matrix"],
+        file["distortion_coefficients"],
+        file.get("rectification_matrix"),
+        file.get("projection_matrix"),
+    )
+    return check_plausible(camera, "camera_matrix (K)", "projection_matrix (P)")
 
 
 def camera_keys(file: Section) -> list[str]:
@@ -74,7 +119,7 @@ def read_camchain(file: Section, origin: str) -> Chain:
     for number, key in enumerate(keys):
         with located(key):
             section = Section(file[key])
-            cameras.append(_read_camera(section))
+            cameras.append(read_camera(section))
             topics.append(str(section.get("rostopic", "")))
             if number == 0:
                 T_cam_cam0.append(np.eye(4))
@@ -90,7 +135,7 @@ def read_camchain(file: Section, origin: str) -> Chain:
     return Chain(links, file.transform("T_cam0_lidar"), origin)
 
 
-def _read_camera(section: Section) -> Camera:
+def read_camera(section: Section) -> Camera:
     projection = str(section.get("camera_model", "pinhole"))
     if projection.lower() != "pinhole":
         raise CalibrationError(

@@ -12,12 +12,14 @@ from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
 from mvsec_bridge.calibration.camchain import (
-    Section,
     camchain_text,
     camera_keys,
     located,
+    parse_section,
     read_camchain,
+    read_camera_info,
 )
+from mvsec_bridge.calibration.datasets.dialects import given_files, read_chain
 from mvsec_bridge.calibration.dv import read_dv_json, read_dv_xml
 from mvsec_bridge.calibration.lens_line import read_lens_line
 from mvsec_bridge.calibration.plausible import check_plausible, is_placeholder
@@ -35,12 +37,11 @@ from mvsec_bridge.model.limits import MAX_CALIBRATION_ZIP_BYTES, MAX_YAML_BYTES
 from mvsec_bridge.model.samples import CameraInfo
 from mvsec_bridge.model.streams import CAMERAS
 from mvsec_bridge.text.xml_files import parse_xml
-from mvsec_bridge.text.yaml_files import parse_yaml, read_text
+from mvsec_bridge.text.yaml_files import read_text
 
 # A Mac adds a hidden ._NAME for each file, and NAME_left_ros.yaml is one camera's camera_info.
 _CAMCHAIN = re.compile(r"(?!\.).*camchain.*(?<!_ros)\.ya?ml", re.IGNORECASE)
 _PACKED = re.compile(r"(?!\.).*_calib(\.zip)?", re.IGNORECASE)
-_FIRST_KEY = re.compile(r"^ *[A-Za-z_]\w* *:(\s|$)", re.MULTILINE)
 _YAML_KEYS = re.compile(r"(cam[0-9]+|camera_matrix)\W?\s*:", re.IGNORECASE)
 _COARSEST_TICK_NS = 2 * 10**9
 MVSEC_SCENES = ("indoor_flying", "outdoor_day", "outdoor_night", "motorcycle")
@@ -49,6 +50,9 @@ MVSEC_SCENES = ("indoor_flying", "outdoor_day", "outdoor_night", "motorcycle")
 def load_calibration(paths: Sequence[Path] | Path) -> Calibration:
     """Read a camchain, a zip or folder that holds one, or camera_info files from the left on."""
     paths = [Path(paths)] if isinstance(paths, str | Path) else list(map(Path, paths))
+    files, cameras_file = given_files(paths)
+    if cameras_file:
+        return calibration_of(read_chain(files, cameras_file))
     if not 1 <= len(paths) <= len(CAMERAS):
         raise CalibrationError(
             f"{len(paths)} calibration files were given. "
@@ -64,7 +68,7 @@ def load_calibration(paths: Sequence[Path] | Path) -> Calibration:
         file = parse_section(text, origin)
         with located(origin):
             if not camera_keys(file):
-                cameras[name] = _read_camera_info(file)
+                cameras[name] = read_camera_info(file)
             elif len(paths) == 1:
                 return calibration_of(read_camchain(file, origin))
             else:
@@ -182,8 +186,7 @@ def _read_other_dialect(text: str, origin: str) -> Chain | None:
             with located(origin):
                 return read_dv_xml(root, origin)
         if text.lstrip().startswith("{") and '"transformationtoc0"' in text.lower():
-            # JSON is YAML, but for the tabs that may indent it.
-            file = Section(parse_yaml(text.replace("\t", " "), origin))
+            file = parse_section(text, origin)
             with located(origin):
                 return read_dv_json(file, origin)
         if origin.lower().endswith((".txt", ".csv")) and not _YAML_KEYS.search(text):
@@ -191,40 +194,6 @@ def _read_other_dialect(text: str, origin: str) -> Chain | None:
     except InputError as error:
         raise CalibrationError(str(error)) from error
     return None
-
-
-def parse_section(text: str, origin: str) -> Section:
-    try:
-        content = parse_yaml(_without_preamble(text), origin)
-    except InputError as error:
-        raise CalibrationError(str(error)) from error
-    with located(origin):
-        return Section(content)
-
-
-def _without_preamble(text: str) -> str:
-    """Blank what precedes the first key, such as OpenCV's ``%YAML:1.0``. Line numbers stay."""
-    first = _FIRST_KEY.search(text)
-    if first is None or len(text) > MAX_YAML_BYTES:
-        return text
-    return "\n" * text.count("\n", 0, first.start()) + text[first.start() :]
-
-
-def _read_camera_info(file: Section) -> Camera:
-    if file.get("camera_matrix") is None:
-        raise CalibrationError(
-            "It has neither cam0 nor camera_matrix. Give a camchain or a ROS camera_info file."
-        )
-    camera = make_camera(
-        file["image_width"],
-        file["image_height"],
-        file.get("distortion_model", "plumb_bob"),  # ROS's own default.
-        file["camera_matrix"],
-        file["distortion_coefficients"],
-        file.get("rectification_matrix"),
-        file.get("projection_matrix"),
-    )
-    return check_plausible(camera, "camera_matrix (K)", "projection_matrix (P)")
 
 
 @lru_cache(8)

@@ -8,8 +8,8 @@ from mvsec_bridge.model.description import Source, TopicInfo
 from mvsec_bridge.model.errors import BridgeError
 from mvsec_bridge.model.names import printable
 from mvsec_bridge.model.plan import Plan
-from mvsec_bridge.model.samples import Series, span_ns
-from mvsec_bridge.model.settings import Settings, ns_to_seconds
+from mvsec_bridge.model.samples import Series, Snapshot, size_of, span_ns
+from mvsec_bridge.model.settings import Settings, Span, ns_to_seconds
 from mvsec_bridge.sources.find import Recording
 
 
@@ -24,9 +24,7 @@ def preview(recording: Recording, settings: Settings) -> dict[str, Any]:
         "kind": description.kind,
         "messages": sum(info.count or 0 for info in {*streams.values(), *description.other_topics}),
         "topics": topics,
-        "damage": [loss.detail for loss in next(source.read(())).losses]
-        if description.kind == "bag"
-        else [],
+        "damage": [loss.detail for loss in next(source.read((), Span())).losses],
     }
     try:
         return facts | {"plan": plan_for(source, recording, settings).to_json(), "problem": None}
@@ -71,10 +69,10 @@ def _counted(source: Source) -> dict[str, TopicInfo]:
     unknown = [stream for stream, info in streams.items() if info.count is None]
     for batch in source.read(unknown) if unknown else ():
         for stream, sample, _ in batch.arrivals:
-            if isinstance(sample, Series) and len(sample):
+            if isinstance(sample, Series | Snapshot) and size_of(sample):
                 info, (first_ns, last_ns) = streams[stream], span_ns(sample)
                 first_ns = first_ns if info.first_ns is None else info.first_ns
-                count = (info.count or 0) + len(sample)
+                count = (info.count or 0) + size_of(sample)
                 streams[stream] = replace(info, count=count, first_ns=first_ns, last_ns=last_ns)
     return streams
 

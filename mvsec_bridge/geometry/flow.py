@@ -20,16 +20,21 @@ def flow(view: View, depth_m: Array, T_world_from: Array, T_world_to: Array) -> 
 def reproject_depth(view: View, depth_m: Array, T_world_from: Array, T_world_to: Array) -> Array:
     """Return the depth map that the moved view has of the same points, keeping the nearest."""
     u, v, z = _reproject(view, depth_m, T_world_from, T_world_to)
-    return _nearest_depth(u, v, z, *depth_m.shape[::-1])
+    inside, index = pixel_index(u, v, *depth_m.shape[::-1])
+    return nearest_depth(index, z[inside], *depth_m.shape[::-1])
 
 
-def _nearest_depth(u: Array, v: Array, z: Array, width: int, height: int) -> Array:
-    """Return the least z that falls on each pixel, H×W float32, and NaN where none does."""
+def pixel_index(u: Array, v: Array, width: int, height: int) -> tuple[Array, Array]:
+    """Return which points fall on the image, and the flat index of each such point's pixel."""
     column, row = np.rint(u), np.rint(v)
     inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
+    return inside, row[inside].astype(np.intp) * width + column[inside].astype(np.intp)
+
+
+def nearest_depth(index: Array, z: Array, width: int, height: int) -> Array:
+    """Return the least z that falls on each pixel, H×W float32, and NaN where none does."""
     depth_m = np.full(height * width, np.inf, np.float32)
-    index = row[inside].astype(np.intp) * width + column[inside].astype(np.intp)
-    np.minimum.at(depth_m, index, z[inside].astype(np.float32))
+    np.minimum.at(depth_m, index, z.astype(np.float32))
     depth_m[depth_m == np.inf] = np.nan
     return depth_m.reshape(height, width)
 

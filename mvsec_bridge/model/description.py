@@ -54,6 +54,10 @@ class Description:
     """Offsets that hold unless the settings give others. ``read`` does not apply them."""
     notes: list[str] = field(default_factory=list)
     """What the user should know of this input, one line each."""
+    follows_given_calibration: bool = False
+    """Whether ``calibration`` is final, because the source has read the settings' own."""
+    usual_calibration: str = ""
+    """The file in which the input's dataset publishes its calibration."""
 
     def unread(self, read: Collection[str]) -> list[TopicInfo]:
         """Return the topics with messages that reading these streams leaves out."""

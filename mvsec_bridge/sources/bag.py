@@ -41,7 +41,7 @@ class BagSource:
     def __init__(self, paths: Sequence[Path], settings: Settings) -> None:
         self._bags = bags = open_bags(paths)
         self._settings = settings
-        self.files = bags.files
+        self.files, self.first_ns = bags.files, bags.first_ns
         infos = joined_topics(bags.topics)
         if problem := mapping_problem(list(infos), settings):
             raise SettingsError(f"{paths[0]}: {problem}")

@@ -12,17 +12,26 @@ from mvsec_bridge.episodes.format.layout import episode_ids
 from mvsec_bridge.model.description import Source
 from mvsec_bridge.model.errors import InputError
 from mvsec_bridge.model.settings import Settings
+from mvsec_bridge.sources.datasets.downloads import LIDAR_BAG, downloads_at, sequences
 from mvsec_bridge.sources.names import split_name, split_side, truth_beside
 
 # The test for each kind of input, and its source. Each is imported only if it comes to that.
 _KINDS = {
     "dataset": ("episodes.format.layout:is_dataset", "sources.recorded:RecordedSource"),
+    # These are grouped into sequences, whose kinds are those of ``_SEQUENCES``.
+    "download": ("sources.datasets.downloads:downloads_at", ""),
     "bag": ("bags:is_bag", "sources.bag:BagSource"),
     "hdf5": ("sources.hdf5.mvsec:is_hdf5", "sources.hdf5.mvsec:Hdf5Source"),
     "aedat4": ("sources.makers.signatures:is_aedat4", "sources.makers.aedat4:Aedat4Source"),
     "prophesee": ("sources.makers.signatures:is_raw", "sources.makers.prophesee:RawSource"),
     "tum": ("sources.folders.relatives:is_rgbd", "sources.folders.relatives:open_rgbd"),
     "text": ("sources.folders.fpv:is_text", "sources.folders.fpv:open_text"),
+}
+_SEQUENCES = {
+    "dsec": "sources.datasets.dsec:DsecSource",
+    "m3ed": "sources.datasets.m3ed:M3edSource",
+    "tumvie": "sources.datasets.tumvie:TumVieSource",
+    "vector": "sources.datasets.vector:VectorSource",
 }
 _ADVICE = (
     "Give a ROS bag, an HDF5, .aedat4 or .raw file, a TUM or text folder, or a recorded dataset."
@@ -38,14 +47,19 @@ class Recording:
     kind: str
     episode_id: int | None = None
     problem: str = ""
+    sequence: str = ""
+    """Which of a public dataset's sequences it is. One download may hold several."""
 
     def __str__(self) -> str:
         episode = "" if self.episode_id is None else f", episode {self.episode_id}"
-        return " + ".join(map(str, self.paths)) + episode
+        is_named = any(self.sequence in str(path) for path in self.paths)
+        return " + ".join(map(str, self.paths)) + (episode if is_named else f", {self.sequence}")
 
     def open(self, settings: Settings) -> Source:
         if self.problem:
             raise InputError(self.problem)
+        if self.sequence:
+            return _load(_SEQUENCES[self.kind])(list(self.paths), settings, self.sequence)
         episode = () if self.episode_id is None else (self.episode_id,)
         source = _load(_KINDS[self.kind][1])(list(self.paths), settings, *episode)
         if len(self.paths) == 1 and (truth := truth_beside(self.paths[0])):
@@ -60,10 +74,11 @@ def find_recordings(inputs: Sequence[Path], merge: bool = False) -> list[Recordi
     for path in inputs:
         for recording in _look_at(path):
             found.setdefault(recording.paths[0].resolve(), recording)
-    if merge and len(found) > 1:
-        return [_joined(list(found.values()))]
+    grouped = _as_sequences(list(found.values()))
+    if merge and len(grouped) > 1:
+        return [_joined(grouped)]
     recordings: list[Recording] = []
-    for parts in _pair(list(found.values())):
+    for parts in _pair(grouped):
         recording = _joined(parts)
         if recording.kind != "dataset":
             recordings.append(recording)
@@ -125,6 +140,26 @@ def _search(folder: Path, depth: int) -> Iterator[Recording]:
 def _natural_order(path: Path) -> list[str | int]:
     parts = re.split(r"([0-9]+)", path.name.lower())
     return [int(part) if index % 2 else part for index, part in enumerate(parts)]
+
+
+def _as_sequences(recordings: list[Recording]) -> list[Recording]:
+    """Put each sequence of a public dataset in the place of its first download."""
+    paths = [recording.paths[0] for recording in recordings if recording.kind == "download"]
+    groups = sequences(download for path in paths for download in downloads_at(path))
+    has_dsec = any(group[0].kind == "dsec" for group in groups)
+    grouped = []
+    for recording in recordings:
+        path = recording.paths[0]
+        if recording.kind != "download":
+            grouped.append(recording)
+        elif path.name == LIDAR_BAG and not has_dsec:
+            grouped.append(Recording((path,), "bag"))
+        for group in (group for group in groups if group[0].path == path):
+            own = tuple(dict.fromkeys(download.path for download in group))
+            grouped.append(Recording(own, group[0].kind, sequence=group[0].sequence))
+    if paths and not grouped:
+        return [_bad(paths[0], "is only a part of a DSEC sequence. Give its events with it.")]
+    return grouped
 
 
 def _pair(recordings: list[Recording]) -> list[list[Recording]]:

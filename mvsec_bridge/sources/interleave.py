@@ -45,6 +45,15 @@ class Window:
     start_ns: int | None
     end_ns: int | None
 
+    def __contains__(self, t_ns: int) -> bool:
+        is_early = self.start_ns is not None and t_ns < self.start_ns
+        return not is_early and (self.end_ns is None or t_ns < self.end_ns)
+
+    def overlap(self, other: "Window") -> "Window":
+        starts_ns = (t_ns for t_ns in (self.start_ns, other.start_ns) if t_ns is not None)
+        ends_ns = (t_ns for t_ns in (self.end_ns, other.end_ns) if t_ns is not None)
+        return Window(max(starts_ns, default=None), min(ends_ns, default=None))
+
     def rows(self, count: int, first_from: Callable[[int], int]) -> range:
         """``first_from`` gives the first of ``count`` sorted rows that is at or after a time."""
         return range(

@@ -41,11 +41,21 @@ class Layout:
         return 9 + round(math.log10(self.factors[0]))
 
 
-def read_layout(file: object, titles: Sequence[str], rows: Sequence[str], columns: str) -> Layout:
-    """Follow the heading among the lines above the first rows. One that is unclear is refused."""
+def read_layout(
+    file: object,
+    titles: Sequence[str],
+    rows: Sequence[str],
+    columns: str,
+    usual: Layout | None = None,
+) -> Layout:
+    """Follow the heading among the lines above the first rows. One that is unclear is refused.
+
+    Without one, the layout is ``usual``, or else the columns as they are asked for.
+    """
+    usual = usual or Layout.plain(columns)
     sampled = [split_fields(line) for _, line in islice(data_lines(rows), _SAMPLED_ROWS)]
     if not sampled:
-        return Layout.plain(columns)
+        return usual
     ((width, _),) = Counter(map(len, sampled)).most_common(1)
     units: list[str] = []
     for number, line in reversed(list(enumerate(titles, 1))):
@@ -69,7 +79,7 @@ def read_layout(file: object, titles: Sequence[str], rows: Sequence[str], column
                     f"{file}, line {number}: the heading {line.strip()[:120]!r} {error}. "
                     f"Name each column once, as in '{columns}', with units such as [ms] or [deg/s]."
                 ) from None
-    return Layout.plain(columns)
+    return usual
 
 
 def _cells(line: str) -> list[str]:

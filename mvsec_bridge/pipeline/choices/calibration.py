@@ -23,7 +23,7 @@ def choose_calibration(
     description: Description, settings: Settings, inputs: Sequence[Path]
 ) -> Calibration | None:
     """Return the calibration that files give. CameraInfo topics are the last resort."""
-    if settings.calibration:
+    if settings.calibration and not description.follows_given_calibration:
         return load_calibration(settings.calibration)
     if description.calibration is not None:
         return description.calibration
@@ -53,9 +53,10 @@ def make_rig(
 
     left = rig.streams(*PICTURE_KINDS, sensor="left")
     if must_rectify and (calibration is None or (left and not rig.camera("left"))):
+        wanted = survey.description.usual_calibration or "one"
         raise CalibrationError(
             f"No calibration for {', '.join(map(str, inputs))}{_why_none(rig, camera_infos)}. "
-            "Give one with --calibration, or keep the raw pixels with --no-rectify."
+            f"Give {wanted} with --calibration, or keep the raw pixels with --no-rectify."
         )
     if calibration is not None:
         survey.notes.append(f"Calibration: {calibration.origin}.")

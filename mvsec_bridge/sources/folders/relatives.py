@@ -8,8 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mvsec_bridge.calibration.camchain import Section, located
-from mvsec_bridge.calibration.files import parse_section
+from mvsec_bridge.calibration.camchain import Section, located, parse_section
 from mvsec_bridge.calibration.lens_line import read_lens_line
 from mvsec_bridge.calibration.plausible import check_plausible
 from mvsec_bridge.geometry.rectification import make_calibration

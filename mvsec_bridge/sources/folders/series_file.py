@@ -2,7 +2,7 @@
 
 import codecs
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from functools import partial
 from typing import NamedTuple
@@ -19,12 +19,14 @@ from mvsec_bridge.sources.folders.layouts import columns_of
 from mvsec_bridge.sources.interleave import Window, run_ahead
 from mvsec_bridge.sources.series import make_series
 from mvsec_bridge.sources.time_units import check_text_times
-from mvsec_bridge.text.headings import read_layout
+from mvsec_bridge.text.headings import Layout, read_layout
 from mvsec_bridge.text.tables import bad_line, first_row, split_fields
 
 _BLOCK_BYTES = 2 * 2**20
 _PROBE_BYTES = 2**16
 """Enough to hold a file's titles, or any one line."""
+
+ReadLayout = Callable[[str, Sequence[str], Sequence[str], str], Layout]
 
 
 class _Block(NamedTuple):
@@ -37,14 +39,16 @@ class _Block(NamedTuple):
 class SeriesFile:
     """Blocks are ranges of bytes. Each takes the lines that begin in it, so it needs no other."""
 
-    def __init__(self, stream: str, name: str, member: Member) -> None:
+    def __init__(
+        self, stream: str, name: str, member: Member, layout_of: ReadLayout = read_layout
+    ) -> None:
         self.stream, self.member = stream, member
         self.size: tuple[int, int] | None = None
         """The sensor's width and height, from a line above the events."""
         self._kind, self._columns = STREAMS[stream].kind, columns_of(stream)
         self._ends_in_returns = b"\n" not in member.read(0, _PROBE_BYTES)
         self._data_start, titles, rows = self._find_data()
-        self.layout = read_layout(member.label, titles, rows, self._columns)
+        self.layout = layout_of(member.label, titles, rows, self._columns)
         self._counted = (0, 1)
         whole = member.size <= _BLOCK_BYTES
         head = self._block(self._data_start, _BLOCK_BYTES if whole else _PROBE_BYTES)

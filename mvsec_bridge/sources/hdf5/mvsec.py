@@ -12,6 +12,7 @@ from mvsec_bridge.sources.interleave import interleave
 from mvsec_bridge.sources.names import names_from_path
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_PROPHESEE_EVENTS = "/CD/events"
 _NAMES = {
     name: stream.topics[0]
     for name, stream in STREAMS.items()
@@ -28,11 +29,18 @@ def is_hdf5(path: Path) -> bool:
 
 class Hdf5Source:
     def __init__(self, paths: list[Path], settings: Settings) -> None:
-        from mvsec_bridge.sources.hdf5.tables import Table, list_datasets, type_of
+        from mvsec_bridge.sources.hdf5.files import type_of
+        from mvsec_bridge.sources.hdf5.tables import Table, list_datasets
 
         self.files = sorted(map(Path, paths))
         self._settings = settings
         datasets = list_datasets(self.files)
+        if _PROPHESEE_EVENTS in datasets:
+            raise InputError(
+                f"{self.files[0]} is Prophesee's own HDF5, which needs its ECF plugin. "
+                "Give the .raw file that it was made from, or write events.txt with "
+                "metavision_file_to_csv and put the line 'x,y,p,t[us]' at its top."
+            )
         tables = {}
         for stream, name in {**_NAMES, **settings.topics}.items():
             if name in datasets:

@@ -12,9 +12,10 @@ import numpy as np
 
 from mvsec_bridge.model.description import TopicInfo
 from mvsec_bridge.model.errors import InputError
-from mvsec_bridge.model.limits import MAX_IMAGE_PIXELS, MAX_MESSAGE_BYTES
+from mvsec_bridge.model.limits import MAX_IMAGE_PIXELS
 from mvsec_bridge.model.samples import Array, Cloud, Flow, Image, Loss, Series, Timed
 from mvsec_bridge.model.streams import STREAMS
+from mvsec_bridge.sources.hdf5.files import DAMAGE, check_storage, type_of
 from mvsec_bridge.sources.interleave import Window, run_ahead
 from mvsec_bridge.sources.series import make_series
 from mvsec_bridge.sources.time_units import microseconds_in_ns, not_seconds
@@ -24,7 +25,6 @@ from mvsec_bridge.wire.images import as_kind
 _EVENT_ROWS = 2**17
 _SERIES_ROWS = 2**13
 _SAMPLED_ROWS = 2**13
-_MOST_COMPRESSION = 2000
 _POINT = np.dtype([(name, np.float32) for name in ("x", "y", "z", "intensity")])
 # For each kind: the shapes of a row, where 0 is any length; its kinds of number; and both in words.
 _FORMS: dict[str, tuple[list[tuple[int, ...]], str, str]] = {
@@ -37,8 +37,6 @@ _FORMS: dict[str, tuple[list[tuple[int, ...]], str, str]] = {
     "flow": ([(2, 0, 0)], "f", "N×2×H×W floats"),
     "depth": ([(0, 0)], "f", "N×H×W floats in metres, or uint16 with --depth-scale"),
 }
-# h5py turns the library's many errors into these.
-_DAMAGE = (OSError, RuntimeError, KeyError, ValueError, TypeError)
 
 
 def list_datasets(paths: Sequence[Path]) -> dict[str, h5py.Dataset]:
@@ -58,13 +56,9 @@ def list_datasets(paths: Sequence[Path]) -> dict[str, h5py.Dataset]:
         try:
             # Slices are whole chunks, so a cache would only add a copy.
             h5py.File(path, "r", rdcc_nbytes=0).visititems(add)
-        except _DAMAGE as error:
+        except DAMAGE as error:
             raise InputError(f"Cannot read {path} as HDF5: {error}. Download it again.") from error
     return datasets
-
-
-def type_of(dataset: h5py.Dataset) -> str:
-    return " ".join([str(dataset.dtype), "×".join(map(str, dataset.shape[1:]))]).strip()
 
 
 class Table:
@@ -82,8 +76,8 @@ class Table:
         self._count = len(rows)
         if self._count:
             self._check_form()
-            self._check_storage(rows)
-            self._check_storage(self._times)
+            for dataset in (rows, self._times):
+                check_storage(dataset, dataset.file.filename, dataset is self._times)
             self._check_seconds()
         ends = [self._time_at(row) for row in (0, self._count - 1)] if self._count else []
         self.info = TopicInfo(rows.name, type_of(rows), self._count, *ends)
@@ -134,31 +128,13 @@ class Table:
                 f"{MAX_IMAGE_PIXELS} pixels. Use a lower resolution."
             )
 
-    def _check_storage(self, dataset: h5py.Dataset) -> None:
-        chunk = dataset.chunks or (1,)
-        row_size = math.prod(map(max, dataset.shape[1:], chunk[1:] or dataset.shape[1:]))
-        if dataset.is_virtual or dataset.external:
-            problem = "lies in other files"
-        elif chunk[0] * row_size * dataset.dtype.itemsize > MAX_MESSAGE_BYTES:
-            problem = f"has chunks of {chunk}, over the limit of {MAX_MESSAGE_BYTES} bytes a slice"
-        elif (
-            dataset is self._times
-            and dataset.nbytes > dataset.file.id.get_filesize() * _MOST_COMPRESSION
-        ):
-            problem = f"claims {len(dataset)} rows, more than the file can hold"
-        else:
-            return
-        raise InputError(
-            f"{dataset.file.filename}:{dataset.name} {problem}. Write it again, or use h5repack."
-        )
-
     def _check_seconds(self) -> None:
         try:
             first, last = (
                 self._seconds(0, _SAMPLED_ROWS),
                 self._seconds(self._count - 1, self._count),
             )
-        except _DAMAGE:
+        except DAMAGE:
             return  # ``read`` counts and names it.
         if reason := not_seconds(self._kind, first, float(last[0]) - float(first[0])):
             raise InputError(
@@ -173,7 +149,7 @@ class Table:
     def _time_at(self, row: int) -> int | None:
         try:
             seconds = self._seconds(row, row + 1)
-        except _DAMAGE:
+        except DAMAGE:
             return None
         t_ns, sound = microseconds_in_ns(seconds)
         return int(t_ns[0]) if sound is None else None
@@ -187,7 +163,7 @@ class Table:
         try:
             rows = self._rows[start:stop]
             seconds = rows[:, 2] if self._kind == "events" else self._times[start:stop]
-        except _DAMAGE as error:
+        except DAMAGE as error:
             detail = f"{self._label}, rows {start} to {stop - 1}: {error}. Download the file again."
             return [Loss(self._stream, "malformed", stop - start, detail)]
         t_ns, sound = microseconds_in_ns(seconds)

@@ -1,0 +1,194 @@
+"""HDF5 arrays with a row for each time in whole microseconds, as a stream."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from functools import partial
+
+import h5py
+import numpy as np
+
+from mvsec_bridge.model.description import TopicInfo
+from mvsec_bridge.model.errors import InputError
+from mvsec_bridge.model.limits import MAX_MESSAGE_BYTES, MAX_SECONDS
+from mvsec_bridge.model.samples import Array, Image, Loss, Series, Timed
+from mvsec_bridge.sources.hdf5.files import DAMAGE, Arrays, type_of
+from mvsec_bridge.sources.interleave import Window, run_ahead
+from mvsec_bridge.sources.series import make_series
+
+_EVENT_ROWS = 2**18
+_SERIES_ROWS = 2**13
+_LATEST_US = MAX_SECONDS * 10**6
+_NEVER_NS = 2**63
+
+MakeSeries = Callable[..., tuple[Series, Array | None]]
+"""From times and a slice of each array to a series, and its sound rows unless all are."""
+
+
+class _Rows:
+    """Times are searched by bisection, so a file's own index is neither needed nor trusted."""
+
+    def __init__(
+        self,
+        stream: str,
+        name: str,
+        file: Arrays,
+        times: str,
+        arrays: Sequence[h5py.Dataset],
+        offset_us: int,
+        may_be_padded: bool,
+    ) -> None:
+        self._stream, self._label = stream, f"{file.label}:{arrays[0].name}"
+        self._times = file.rows(times, "iu", "whole microseconds", holds_times=True)
+        self._arrays, self._offset_us = arrays, offset_us
+        count = len(self._times)
+        if self._times.ndim != 1 or any(len(array) != count for array in arrays):
+            shapes = ", ".join(f"{a.name} is {a.shape}" for a in (self._times, *arrays))
+            raise InputError(f"{file.label}: {shapes}. Give each one row for each time.")
+        if may_be_padded and count > 1 and self._time_at(count - 1) == 0:
+            count = bisect_left(range(count), True, 1, key=lambda row: self._time_at(row) == 0)
+        self._count = last = count
+        if count and self._time_at(count - 1) is None:
+            last = bisect_left(range(count), True, key=lambda row: self._time_at(row) is None)
+        ends = [self._time_at(row) for row in (0, last - 1)] if last else []
+        self.info = TopicInfo(name, type_of(arrays[0]), count, *ends)
+        self._step = 1
+
+    def read(self, window: Window, pool: Executor) -> Iterator[Timed | Loss]:
+        start, stop = 0, self._count
+        if window.start_ns is not None:
+            start = self._first_from(window.start_ns, _NEVER_NS)
+        if window.end_ns is not None:
+            stop = self._first_from(window.end_ns, -_NEVER_NS)
+        jobs = (partial(self._load, rows) for rows in _slices(range(start, stop), self._step))
+        for items in run_ahead(pool, jobs):
+            for item in items:
+                if not isinstance(item, Image) or item.stamp_ns in window:
+                    yield item
+
+    def _samples(self, first_row: int, t_ns: Array, values: list[Array]) -> list[Timed | Loss]:
+        raise NotImplementedError
+
+    def _first_from(self, t_ns: int, unknown_ns: int) -> int:
+        """Rows without a time sort as ``unknown_ns``, so that they only ever widen a window."""
+
+        def sorts_at(row: int) -> int:
+            return unknown_ns if (time_ns := self._time_at(row)) is None else time_ns
+
+        return bisect_left(range(self._count), t_ns, key=sorts_at)
+
+    def _time_at(self, row: int) -> int | None:
+        try:
+            return int(self._in_ns(self._times[row : row + 1])[0])
+        except DAMAGE:
+            return None
+
+    def _in_ns(self, t_us: Array) -> Array:
+        is_narrow = t_us.itemsize <= 4
+        largest_us = 2**32 if is_narrow else max(int(t_us.max()), -int(t_us.min()))
+        if largest_us + abs(self._offset_us) >= _LATEST_US:
+            raise ValueError("a time is too large to be microseconds")
+        t_ns = np.multiply(t_us, 1000, dtype=np.int64, casting="unsafe")
+        if self._offset_us:
+            t_ns += self._offset_us * 1000
+        return t_ns
+
+    def _load(self, rows: range) -> list[Timed | Loss]:
+        """After damage, try again chunk by chunk, so that only damaged chunks are lost."""
+        part = slice(rows.start, rows.stop)
+        try:
+            t_ns = self._in_ns(self._times[part])
+            values = [array[part] for array in self._arrays]
+        except DAMAGE as error:
+            sizes = [a.chunks[0] for a in (self._times, *self._arrays) if a.chunks]
+            for size in sorted(sizes, reverse=True):
+                if len(pieces := list(_slices(rows, size))) > 1:
+                    return [item for piece in pieces for item in self._load(piece)]
+            return [self._loss(rows.start, len(rows), f"{error!s:.200}. Download the file again")]
+        return self._samples(rows.start, t_ns, values)
+
+    def _loss(self, row: int, count: int, problem: str) -> Loss:
+        return Loss(self._stream, "malformed", count, f"{self._label}, row {row}: {problem}.")
+
+
+class SeriesRows(_Rows):
+    def __init__(
+        self,
+        stream: str,
+        name: str,
+        file: Arrays,
+        times: str,
+        arrays: Sequence[h5py.Dataset],
+        make: MakeSeries,
+        offset_us: int = 0,
+        may_be_padded: bool = False,
+        least_step: int = _SERIES_ROWS,
+    ) -> None:
+        """With ``may_be_padded``, last rows at time 0 were allotted but never written."""
+        super().__init__(stream, name, file, times, arrays, offset_us, may_be_padded)
+        self._make = make
+        # A chunk that two slices shared would be unpacked twice.
+        chunk = max(array.chunks[0] if array.chunks else 1 for array in (self._times, *arrays))
+        row_bytes = sum(a.nbytes for a in (self._times, *arrays)) // max(len(self._times), 1)
+        most = MAX_MESSAGE_BYTES // max(row_bytes, 1)
+        self._step = min(math.ceil(least_step / chunk) * chunk, most)
+
+    def _samples(self, first_row: int, t_ns: Array, values: list[Array]) -> list[Timed | Loss]:
+        series, sound = self._make(t_ns, *values)
+        if sound is None:
+            return [series]
+        problem = f"these are not the values of {self._stream}. Correct that row"
+        row = first_row + int(sound.argmin())
+        return [series[sound], self._loss(row, int((~sound).sum()), problem)]
+
+
+class PictureRows(_Rows):
+    def __init__(
+        self,
+        stream: str,
+        file: Arrays,
+        times: str,
+        pictures: h5py.Dataset,
+        convert: Callable[[Array], Array],
+    ) -> None:
+        super().__init__(stream, pictures.name, file, times, [pictures], 0, True)
+        self._convert = convert
+
+    def _samples(self, first_row: int, t_ns: Array, values: list[Array]) -> list[Timed | Loss]:
+        pixels = values[0][0]
+        native = pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
+        return [Image(int(t_ns[0]), self._convert(native), index=first_row)]
+
+
+def event_rows(
+    stream: str, name: str, file: Arrays, group: str, size: tuple[int, int] = (0, 0)
+) -> SeriesRows:
+    """Read the arrays t, x, y and p of a group, as DSEC, M3ED, TUM-VIE and VECtor store them."""
+    offset = file.value("/t_offset")
+    if offset is None and file.losses and group == "/events" and "/ms_to_idx" not in file.by_name:
+        raise InputError(
+            f"{file.label} is cut or damaged where it says when its events begin. "
+            "Download it again."
+        )
+    offset = np.ravel(0 if offset is None else offset)
+    if offset.dtype.kind not in "iu" or len(offset) != 1 or abs(int(offset[0])) > _LATEST_US // 2:
+        raise InputError(f"{file.label}: t_offset is {offset!s:.60}. Give whole microseconds.")
+    columns = [file.rows(f"{group}/{key}", "iub", "whole numbers") for key in "xyp"]
+    if odd := [column for column in columns if column.ndim != 1]:
+        raise InputError(f"{file.label}:{odd[0].name} is {odd[0].shape}. Give one number a row.")
+
+    def make(t_ns: Array, *values: Array) -> tuple[Series, Array | None]:
+        return make_series(stream, t_ns, values, size)
+
+    may_be_padded = "/t_offset" not in file.by_name
+    times, offset_us = f"{group}/t", int(offset[0])
+    return SeriesRows(
+        stream, name, file, times, columns, make, offset_us, may_be_padded, _EVENT_ROWS
+    )
+
+
+def _slices(rows: range, step: int) -> Iterator[range]:
+    """Cut rows at the multiples of ``step``."""
+    for start in range(rows.start // step * step, rows.stop if rows else 0, step):
+        yield range(max(start, rows.start), min(start + step, rows.stop))
