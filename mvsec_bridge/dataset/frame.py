@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from mvsec_bridge.dataset.drawing.overview import to_png
 from mvsec_bridge.dataset.event_camera import EventWindow, GridStyle, Window
 from mvsec_bridge.dataset.frame_camera import FrameCamera, warp_image
 from mvsec_bridge.dataset.moved_depth import moved_depth
@@ -76,6 +77,10 @@ class Frame(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         return f"<Frame {self.frame_idx} of episode {self.episode_id}>"
+
+    def _repr_png_(self) -> bytes:
+        """Jupyter shows this for a frame that ends a cell."""
+        return to_png(self)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Frame) and self._identity == other._identity

@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 
 from mvsec_bridge.episodes.format import layout
-from mvsec_bridge.episodes.format.card import Listing
 from mvsec_bridge.episodes.format.manifest import Manifest, load_manifest
 from mvsec_bridge.episodes.read.reader import EpisodeReader
 from mvsec_bridge.episodes.read.remote import Location, Url, fetch_manifests
@@ -83,4 +82,3 @@ class Store:
         wanted = [i for i in layout.episode_ids(self.path) if ids is None or i in ids]
         self.manifests = [load_manifest(self.path, episode_id) for episode_id in wanted]
         self.episodes = _finished(self.path, self.manifests)
-        self.fingerprint = Listing(episode.manifest for episode in self.episodes).digest

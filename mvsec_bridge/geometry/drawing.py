@@ -8,18 +8,21 @@ from mvsec_bridge.model.samples import Array
 _OFF_AND_ON_RGB = np.array([(0, 110, 255), (255, 40, 40)], np.uint8)
 
 
+def depth_range_m(depth_m: Array) -> tuple[float, float] | None:
+    """Return the span of the middle 98% of the known values, if there are any."""
+    values = depth_m[(depth_m > 0) & (depth_m < np.inf)]
+    values = np.sort(values[:: len(values) // 4096 + 1])
+    return (values[len(values) // 100], values[-1 - len(values) // 100]) if len(values) else None
+
+
 def colour_depth(depth_m: Array, range_m: tuple[float, float] | None = None) -> Array:
     """Colour depth on a log scale, from yellow (near) to violet (far), and black where unknown.
 
-    Without ``range_m``, the scale spans the middle 98% of the map's own values.
+    Without ``range_m``, the scale spans the map's own ``depth_range_m``.
     """
-    known = (depth_m > 0) & (depth_m < np.inf)
-    if not known.any():
+    if (range_m := range_m or depth_range_m(depth_m)) is None:
         return np.zeros((*depth_m.shape, 3), np.uint8)
-    if range_m is None:
-        values = depth_m[known]
-        values = np.sort(values[:: len(values) // 4096 + 1])
-        range_m = values[len(values) // 100], values[-1 - len(values) // 100]
+    known = (depth_m > 0) & (depth_m < np.inf)
     near_m, far_m = map(float, range_m)
     span = max(float(np.log(far_m / near_m)), 0.1)
     nearness = np.log(far_m / np.where(known, depth_m, far_m)) * (255 / span)

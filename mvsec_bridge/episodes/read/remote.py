@@ -47,13 +47,13 @@ class Url:
     def parent(self) -> PurePosixPath:
         return self.inner.parent
 
-    def read(self, start: int = 0, stop: int | None = None) -> bytes:
-        """Without ``stop``, return the whole file. Raise ``FileNotFoundError`` if there is none."""
+    def read(self, start: int | None = None, stop: int | None = None) -> bytes:
+        """Without a range, return the whole file. Raise ``FileNotFoundError`` if there is none."""
         with self._connected() as (system, path):
             # Those that read through a file object would fetch megabytes ahead.
             options = {} if system.async_impl else {"cache_type": "none"}
-            data = system.cat_file(path, *(() if stop is None else (start, stop)), **options)
-        if stop is not None and len(data) > stop - start:
+            data = system.cat_file(path, start=start, end=stop, **options)
+        if stop is not None and len(data) > stop - (start or 0):
             raise DatasetError(
                 f"The server of {self} sends whole files for byte ranges. "
                 "Use one that answers Range requests, or download the dataset."

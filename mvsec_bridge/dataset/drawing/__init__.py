@@ -1,0 +1,1 @@
+"""A frame as one picture, for notebooks and videos."""
