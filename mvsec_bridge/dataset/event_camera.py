@@ -61,6 +61,11 @@ def sensor_size(stored: StoredEpisode, side: str) -> tuple[int, int] | None:
     return next(((k.width, k.height) for k in known if k and k.width and k.height), None)
 
 
+def _own(values: Array) -> Array:
+    """What a reader shares is read-only. Anything else was made for this window alone."""
+    return values if values.flags.writeable else values.copy()
+
+
 @lru_cache(maxsize=32)
 def _rectified_grids(view: View) -> Grids:
     height, width = view.event_map.shape[:2]
@@ -92,8 +97,8 @@ class EventCamera:
         if self._moves(rectified):
             x, y = self._view.event_xy(events.x, events.y)
         else:
-            x, y = events.x.copy(), events.y.copy()
-        return EventWindow(events.t_ns.copy(), x, y, events.p.copy(), start_ns, window.end_ns)
+            x, y = _own(events.x), _own(events.y)
+        return EventWindow(_own(events.t_ns), x, y, _own(events.p), start_ns, window.end_ns)
 
     def voxel_grid(
         self,

@@ -24,6 +24,7 @@ from mvsec_bridge.parquet.thrift import (
 )
 
 MAGIC = b"PAR1"
+CREATED_BY = "mvsec_bridge"
 
 PLAIN, RLE, DELTA_BINARY_PACKED, BYTE_STREAM_SPLIT = 0, 3, 5, 9
 UNCOMPRESSED, ZSTD, LZ4_RAW = 0, 6, 7
@@ -33,6 +34,8 @@ _PHYSICAL |= {"binary": 6, "string": 6}
 _CONVERTED = {"string": 0, "uint16": 12}
 _LIST, _REPEATED, _DATA_PAGE = 3, 2, 0
 _OFFSET_FOLLOWS = i64(0)._replace(data=b"")
+_HEADER_END = fields({3: i32(RLE), 4: i32(RLE)}, 2) + b"\0\0"
+_MAX_HEADER_BYTES = 32
 
 Bytes = bytes | memoryview
 
@@ -92,6 +95,16 @@ def encode_chunk(
 def _page_header(encoding: int, levels: int, plain_bytes: int, stored_bytes: int) -> bytes:
     values = struct({1: i32(levels), 2: i32(encoding), 3: i32(RLE), 4: i32(RLE)})
     return struct({1: i32(_DATA_PAGE), 2: i32(plain_bytes), 3: i32(stored_bytes), 5: values}).data
+
+
+def only_page(chunk: memoryview, encoding: int, levels: int, plain_bytes: int) -> Page:
+    """Undo ``encode_chunk`` for one page. Raise ``ValueError`` if the chunk is anything else."""
+    head = bytes(chunk[:_MAX_HEADER_BYTES])
+    size = head.index(_HEADER_END) + len(_HEADER_END)
+    page = Page(levels, plain_bytes - size, chunk[size:])
+    if head[:size] != _page_header(encoding, levels, page.plain_bytes, len(page.body)):
+        raise ValueError("The chunk is not one page of this encoding.")
+    return page
 
 
 @cache
@@ -163,7 +176,7 @@ def encode_footer(schema: pa.Schema, entries: list[bytes], rows: int) -> bytes:
             3: i64(rows),
             4: list_of([Value(STRUCT, entry) for entry in entries]),
             **notes,
-            6: binary(b"mvsec_bridge"),
+            6: binary(CREATED_BY.encode()),
             7: list_of([ordered_by_type] * len(schema)),
         }
     ).data

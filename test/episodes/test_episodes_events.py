@@ -12,11 +12,13 @@ from support.rows import column, manifests, require_duckdb_for_events, table
 import mvsec_bridge
 from mvsec_bridge.dataset.stored import Store
 from mvsec_bridge.episodes.format.manifest import StreamRecord
+from mvsec_bridge.episodes.read.event_decoder import read_events
 from mvsec_bridge.episodes.read.event_reader import EventReader
 from mvsec_bridge.episodes.read.shard_reader import ShardReader
 from mvsec_bridge.episodes.store.verify import verify
 from mvsec_bridge.episodes.write.event_pages import event_group
 from mvsec_bridge.episodes.write.shard_files import CONVERTING, RECORDING, PageFile
+from mvsec_bridge.model.errors import DatasetError
 from mvsec_bridge.model.samples import Events
 
 NAMES = ("t_ns", "x", "y", "p")
@@ -67,6 +69,11 @@ def assert_readers_agree(path, events, episode_id=0):
 
     rows = pq.read_table(path)
     check({name: rows[name].to_numpy() for name in rows.column_names})
+    reader = ShardReader(path)
+    reader.read = None  # Our own pages must not need pyarrow's decoder.
+    decoded = Events.concatenate([read_events(reader, k) for k in range(len(reader.spans_ns))])
+    assert_equal_events(decoded, events)
+    assert [getattr(decoded, name).dtype for name in NAMES] == ["i8", "u2", "u2", bool]
     require_duckdb_for_events()
     with duckdb.connect(config={"threads": 1}) as database:
         check(database.read_parquet(str(path)).fetchnumpy())
@@ -119,6 +126,21 @@ def test_real_events_read_back(real_data, tmp_path):
     (batch,) = Store(tmp_path).episodes[0].iter_events("left")
     assert (batch.x.sum(), batch.y.sum(), batch.p.sum()) == (17676033, 10498046, 72_363)
     assert_readers_agree(path, batch)
+
+
+@pytest.mark.parametrize("compression", ["zstd", "snappy", "none"])
+def test_a_shard_that_pyarrow_wrote_again_reads_the_same(tmp_path, compression):
+    events = random_events(np.arange(9000) * 1000)
+    path = shard(tmp_path, [events])
+    pq.write_table(pq.read_table(path), path, compression=compression)
+    assert_equal_events(read_events(ShardReader(path), 0), events)
+
+
+def test_a_damaged_page_is_named(tmp_path):
+    path = shard(tmp_path, [random_events(np.arange(9000) * 10_000)])
+    path.write_bytes(path.read_bytes().replace(b"\x28\xb5\x2f\xfd", bytes(4)))
+    with pytest.raises(DatasetError, match=f"{path.name} is unreadable"):
+        read_events(ShardReader(path), 0)
 
 
 def test_empty_messages_make_no_shard(tmp_path):

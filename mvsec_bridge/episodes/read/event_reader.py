@@ -5,11 +5,12 @@ Each row group is sorted, but those of late events overlap the others. Outliers 
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property, lru_cache
+from itertools import pairwise
 
 import numpy as np
 
 from mvsec_bridge.episodes.format.manifest import StreamRecord
-from mvsec_bridge.episodes.format.sample_columns import to_events
+from mvsec_bridge.episodes.read.event_decoder import read_events
 from mvsec_bridge.episodes.read.shard_reader import ShardReader
 from mvsec_bridge.model.samples import Array, Events
 from mvsec_bridge.sync.windows import in_time_order
@@ -18,7 +19,7 @@ from mvsec_bridge.sync.windows import in_time_order
 # Neighbouring frames share row groups. One cache for all episodes keeps the memory bounded.
 @lru_cache(maxsize=8)
 def _read_group(shard: ShardReader, group: int) -> Events:
-    events = to_events(shard.read([group], ["t_ns", "x", "y", "p"]))
+    events = read_events(shard, group)
     for values in (events.t_ns, events.x, events.y, events.p):
         values.flags.writeable = False
     return events
@@ -102,6 +103,8 @@ class EventReader:
                 yield events
 
     def _merged(self, parts: dict[int, Events]) -> Events:
-        events = Events.concatenate([parts[index] for index in sorted(parts) if len(parts[index])])
-        events = in_time_order(events) if len(parts) > 1 else events
+        pieces = [parts[index] for index in sorted(parts) if len(parts[index])]
+        events = Events.concatenate(pieces)
+        if any(first.t_ns[-1] > second.t_ns[0] for first, second in pairwise(pieces)):
+            events = in_time_order(events)
         return Events(events.t_ns, events.x, events.y, events.p, *self._size)

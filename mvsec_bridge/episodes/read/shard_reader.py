@@ -77,6 +77,17 @@ class ShardReader:
             parquet = pq.ParquetFile(file, metadata=metadata, pre_buffer=False)
             return parquet.read_row_groups(groups, columns, use_threads=False)
 
+    def chunks(
+        self, group: int, columns: Sequence[str]
+    ) -> list[tuple[pq.ColumnChunkMetaData, memoryview]]:
+        """Return the footer's entry and the stored bytes of columns, in the order of the file."""
+        ranges = list(self._ranges([group], columns))
+        with reading(self.path), self._open(ranges) as file:
+            file.seek(first := ranges[0][0])
+            data = memoryview(file.read_buffer(ranges[-1][1] - first))
+        parts = (data[start - first : stop - first] for start, stop in ranges)
+        return list(zip(self._entries([group], columns), parts, strict=True))
+
     def groups(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         for group in range(self.metadata.num_row_groups):
             yield self.read([group], columns)
@@ -116,8 +127,14 @@ class ShardReader:
     def _ranges(
         self, groups: Sequence[int], columns: Sequence[str] | None
     ) -> Iterator[tuple[int, int]]:
+        for chunk in self._entries(groups, columns):
+            start = chunk.dictionary_page_offset or chunk.data_page_offset
+            yield start, start + chunk.total_compressed_size
+
+    def _entries(
+        self, groups: Sequence[int], columns: Sequence[str] | None
+    ) -> Iterator[pq.ColumnChunkMetaData]:
         for group in map(self.metadata.row_group, groups):
             for chunk in map(group.column, range(group.num_columns)):
                 if columns is None or chunk.path_in_schema.partition(".")[0] in columns:
-                    start = chunk.dictionary_page_offset or chunk.data_page_offset
-                    yield start, start + chunk.total_compressed_size
+                    yield chunk

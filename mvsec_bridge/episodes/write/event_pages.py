@@ -18,7 +18,7 @@ from mvsec_bridge.parquet.thrift import varint, zigzag
 from mvsec_bridge.parquet.zstd_blocks import MAX_BLOCK_BYTES, bit_block, closing_zeros
 
 # Time steps share a width within a block, so one long pause widens only this many.
-_BLOCK = 4096
+BLOCK = 4096
 # Above this many events a second, packing them is most of the work.
 _HIGH_RATE = 4_000_000
 # From this share of the rarer value on, high bytes of 0 and 1 are smallest as plain bits.
@@ -61,7 +61,7 @@ def _are_even_bits(plane: Array) -> bool:
 
 
 _ENCODINGS = [pages.DELTA_BINARY_PACKED] * 2 + [pages.BYTE_STREAM_SPLIT] * 2 + [pages.PLAIN]
-_COLUMNS = list(map(Column.of, EVENTS, _ENCODINGS))
+COLUMNS = list(map(Column.of, EVENTS, _ENCODINGS))
 
 _NONE = _Codec(pages.UNCOMPRESSED, bytes)
 _LZ4 = _Codec(pages.LZ4_RAW, partial(pa.compress, codec="lz4_raw", asbytes=True))
@@ -79,22 +79,22 @@ _CODECS = (
 )
 
 
-def _delta_header(count: int, first: int) -> bytes:
-    return varint(_BLOCK) + varint(1) + varint(count) + zigzag(first)
+def delta_header(count: int, first: int) -> bytes:
+    return varint(BLOCK) + varint(1) + varint(count) + zigzag(first)
 
 
 def _constant(value: int, count: int) -> bytes:
-    blocks = -(-(count - 1) // _BLOCK)
-    return _delta_header(count, value) + b"\0\0" * blocks
+    blocks = -(-(count - 1) // BLOCK)
+    return delta_header(count, value) + b"\0\0" * blocks
 
 
 def _rising(t_ns: Array) -> bytes:
-    steps = np.empty((-(-(len(t_ns) - 1) // _BLOCK), _BLOCK), np.uint64)
+    steps = np.empty((-(-(len(t_ns) - 1) // BLOCK), BLOCK), np.uint64)
     flat, unsigned = steps.reshape(-1), t_ns.view(np.uint64)
     np.subtract(unsigned[1:], unsigned[:-1], out=flat[: len(t_ns) - 1])
     flat[len(t_ns) - 1 :] = 0
     narrow = steps.astype(np.uint16)
-    parts = [_delta_header(len(t_ns), int(t_ns[0]))]
+    parts = [delta_header(len(t_ns), int(t_ns[0]))]
     for index, largest in enumerate(steps.max(axis=1).tolist()):
         if largest < 2**16:
             block = narrow[index]
@@ -126,7 +126,7 @@ def _chunks(events: Events, episode_id: int, hurried: bool) -> Iterator[Chunk]:
     )
     spans = ((episode_id, episode_id), (first_ns, last_ns), None, None, None)
     codecs = _CODECS[hurried + (rows * 10**9 > _HIGH_RATE * (last_ns - first_ns))]
-    for column, codec, content, span in zip(_COLUMNS, codecs, contents, spans, strict=True):
+    for column, codec, content, span in zip(COLUMNS, codecs, contents, spans, strict=True):
         if isinstance(content, np.ndarray):
             low, high = content.astype(np.uint8), (content >> 8).astype(np.uint8)
             page = Page(rows, 4 * rows, codec.compress_planes(low, high))
