@@ -17,6 +17,7 @@ from support.ros_data import EVENTS, IMAGE, LEFT, PACKET_NS, START_NS, packet
 from support.ros_rig import assert_within, rig_fixture, wait_until  # noqa: F401
 
 from mvsec_bridge.model.samples import Cloud, Events
+from mvsec_bridge.nodes.status.meters import Disk, Pulse
 from mvsec_bridge.wire import encode, types
 
 LIDAR = "/velodyne_points"
@@ -29,7 +30,7 @@ loop._PLANNING_S, intake._DEPTH = 0.5, 200
 has_room = DatasetSink.has_room
 DatasetSink.has_room = lambda self: has_room(self) and not os.path.exists("stall")
 """
-# 5 GB that shrink by 10 MB a second.
+# 5 GB, which another program fills at 10 MB a second.
 FILLING = """
 import shutil, time, types
 began = time.monotonic()
@@ -129,7 +130,7 @@ def test_a_terminal_gets_a_live_table_and_a_warning_before_the_disk_is_full(rig)
     try:
         for words in (
             "The disk will be full in 8 min. Make room",
-            r"Waiting 0:00:00.*10\.0 MB/s \| 4\.9 GB free, 8 min left",
+            r"Waiting 0:00:00.*0\.0 MB/s \| 4\.9 GB free, 8 min left",
         ):
             wait_until(lambda words=words: has_shown(words), lambda: shown.decode())
     finally:
@@ -196,3 +197,26 @@ def test_parameters_show_the_values_in_force_and_start_an_equal_node(rig):
     config.write_text("{}")
     (dump := rig.folder / "dump.yaml").write_text(repr({"/**": {"ros__parameters": values}}))
     assert values_of(rig.executable("recorder", "--params-file", dump)) == values
+
+
+def test_a_slow_stream_is_silent_only_after_three_of_its_own_periods():
+    pulse, began_s = Pulse(), time.monotonic()
+    for number in range(1, 5):
+        pulse.update(began_s + 5 * number, number)
+    assert not pulse.silent_s(began_s + 34, began_s)
+    assert round(pulse.silent_s(began_s + 36, began_s)) == 16
+
+
+def test_the_rate_is_the_datasets_growth_whatever_else_frees_room(tmp_path):
+    disk = Disk(tmp_path / "dataset")
+    (tmp_path / "unrelated").write_bytes(bytes(10**7))
+    disk.update(0)
+    (tmp_path / "unrelated").unlink()
+    (folder := tmp_path / "dataset/frames").mkdir(parents=True)
+    (folder / ".0.open").write_bytes(bytes(10**6))
+    disk.update(1)
+    (folder / ".0.open").rename(folder / "0.parquet")
+    (folder / ".1.open").write_bytes(bytes(4 * 10**6))
+    disk.update(5)
+    assert disk.bytes_per_s == 10**6
+    assert disk.left_s <= disk.free_bytes / 10**6

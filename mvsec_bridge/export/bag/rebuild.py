@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from mvsec_bridge.bags.storage import full_name
 from mvsec_bridge.export.frames import event_windows
 from mvsec_bridge.model.plan import Plan
 from mvsec_bridge.model.samples import Cloud, Events, Image, Imu, Poses, Timed, Triggers
 from mvsec_bridge.model.streams import STREAMS, stream_of
+from mvsec_bridge.sources.topics import TUM_TOPICS
 from mvsec_bridge.wire import encode, types
 
 _PACKET_NS = 10_000_000
@@ -17,8 +19,12 @@ _ROS_NAME = re.compile(r"(/[A-Za-z_]\w*)+", re.ASCII)
 def topic_of(stream: str, plan: Plan) -> str:
     """Return a stream's own topic, or for one that came from a file, a name that converts back."""
     name, known = plan.rig.topics.get(stream, ""), STREAMS[stream]
-    if name and (plan.kind in ("bag", "live") or _ROS_NAME.fullmatch(name)):
-        name = "/" + name.lstrip("/")
+    is_topic = bool(name) and plan.kind in ("bag", "live")
+    is_topic |= plan.kind == "dataset" and bool(_ROS_NAME.fullmatch(name))
+    if is_topic:
+        name = full_name(name)
+    elif plan.kind == "tum" and stream in TUM_TOPICS:
+        name = TUM_TOPICS[stream]
     elif known.kind == "pose" and stream not in plan.camera_poses:
         name = f"/{stream}"  # MVSEC's name would say that they are the camera's own.
     else:
@@ -26,7 +32,7 @@ def topic_of(stream: str, plan: Plan) -> str:
     if known.kind == "triggers":
         # They may have come among the events, which dvs_msgs has no room for.
         events = topic_of(stream_of("events", known.sensor), plan)
-        if stream not in plan.rig.topics or name == events:
+        if not is_topic or name == events:
             return f"{events.rpartition('/')[0]}/trigger"
     return name
 

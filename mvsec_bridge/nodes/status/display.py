@@ -12,10 +12,12 @@ from datetime import timedelta
 from typing import Any
 
 from mvsec_bridge.model.names import printable
+from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.nodes.status.statuses import Level, Status, Statuses, duration_text
 
 _LINE_S = 5.0
 _CLOSE_S = 2.0
+_HEAD_LINES = 4
 _STYLES = {Level.OK: "green", Level.WARN: "yellow", Level.ERROR: "bold red"}
 
 
@@ -82,7 +84,7 @@ class Display:
                 if isinstance(item, str):
                     console.print(item, end="", soft_wrap=True)
                 else:
-                    live.update(status_table(item), refresh=True)
+                    live.update(status_table(item, console.height), refresh=True)
 
 
 def _is_in_foreground() -> bool:
@@ -92,11 +94,7 @@ def _is_in_foreground() -> bool:
 
 
 def status_line(statuses: Statuses) -> str:
-    rates = ", ".join(
-        f"{name} {_rate(status)}"
-        for name, status in {"frames": statuses.frames, **statuses.streams}.items()
-        if status.values["rate_hz"] or status.level
-    )
+    rates = ", ".join(f"{name} {_rate(status)}" for name, status in _rows(statuses))
     faults = [
         f"{name}: {status.message}" for name, status in statuses.by_name().items() if status.level
     ]
@@ -104,7 +102,7 @@ def status_line(statuses: Statuses) -> str:
     return " | ".join(filter(None, parts))
 
 
-def status_table(statuses: Statuses) -> Any:
+def status_table(statuses: Statuses, height: int) -> Any:
     from rich.console import Group
     from rich.table import Table
     from rich.text import Text
@@ -113,7 +111,11 @@ def status_table(statuses: Statuses) -> Any:
     for heading in ("stream", "rate", "total", "dropped"):
         table.add_column(heading, justify="left" if heading == "stream" else "right", no_wrap=True)
     table.add_column("")
-    for name, status in {"frames": statuses.frames, **statuses.streams}.items():
+    rows = _rows(statuses)
+    if len(rows) + _HEAD_LINES > height:
+        # The terminal cuts off the end, which must not be where a fault is.
+        rows.sort(key=lambda row: not _is_faulty(row[1]))
+    for name, status in rows:
         values = status.values
         total = values.get("events", values.get("received", values.get("frames")))
         drops = Text(f"{values['drops']:,}", "bold red") if values.get("drops") else ""
@@ -125,6 +127,19 @@ def status_table(statuses: Statuses) -> Any:
     if statuses.state.level:
         lines.append(Text(statuses.state.message, _STYLES[statuses.state.level]))
     return Group("", *lines, table)
+
+
+def _rows(statuses: Statuses) -> list[tuple[str, Status]]:
+    """CameraInfo and static transforms are needed only once, so their rates say nothing."""
+    return [
+        (name, status)
+        for name, status in {"frames": statuses.frames, **statuses.streams}.items()
+        if _is_faulty(status) or not (name in STREAMS and STREAMS[name].latched)
+    ]
+
+
+def _is_faulty(status: Status) -> bool:
+    return bool(status.level or status.values.get("drops"))
 
 
 def _title(statuses: Statuses) -> str:

@@ -1,6 +1,7 @@
 """Rates, pulses and the disk, from counters that are read every so often."""
 
 import math
+import os
 import shutil
 import time
 from collections import deque
@@ -16,6 +17,7 @@ _BEATS = 9
 # Shards are written in bursts, and their journals are then deleted.
 _DISK_WINDOW_S = 30.0
 _DISK_SETTLED_S = 4.0
+_FINISHED = (".parquet", ".mcap", ".json")
 
 
 class Rate:
@@ -60,19 +62,35 @@ class Pulse:
 
 
 class Disk:
-    """The disk of a folder that may not exist yet. Other programs' writing counts too."""
+    """How fast a dataset grows, and how long its disk lasts, which other programs may fill too."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._rate = folder.absolute(), Rate(_DISK_WINDOW_S)
+    def __init__(self, dataset: Path) -> None:
+        self._dataset = dataset.absolute()
+        self._growing, self._filling = Rate(_DISK_WINDOW_S), Rate(_DISK_WINDOW_S)
+        self._finished_bytes: dict[str, int] = {}
         self.free_bytes = 0
         self.bytes_per_s = 0.0
+        self.left_s = math.inf
 
     def update(self, now_s: float) -> None:
-        there = next(path for path in (self._folder, *self._folder.parents) if path.exists())
+        there = next(path for path in (self._dataset, *self._dataset.parents) if path.exists())
         self.free_bytes = shutil.disk_usage(there).free
-        self.bytes_per_s = self._rate.update(now_s, -self.free_bytes)
+        self.bytes_per_s = self._growing.update(now_s, self._size_bytes())
+        filling = max(self.bytes_per_s, self._filling.update(now_s, -self.free_bytes))
+        is_known = filling and self._filling.span_s >= _DISK_SETTLED_S
+        self.left_s = self.free_bytes / filling if is_known else math.inf
 
-    @property
-    def left_s(self) -> float:
-        is_known = self.bytes_per_s and self._rate.span_s >= _DISK_SETTLED_S
-        return self.free_bytes / self.bytes_per_s if is_known else math.inf
+    def _size_bytes(self) -> int:
+        """A large dataset has thousands of finished files, whose sizes are asked for only once."""
+        total = 0
+        for place, _, names in os.walk(self._dataset):
+            for path in (f"{place}/{name}" for name in names):
+                if (size := self._finished_bytes.get(path)) is None:
+                    try:
+                        size = os.path.getsize(path)
+                    except OSError:
+                        continue  # It has just been renamed, or deleted.
+                    if path.endswith(_FINISHED):
+                        self._finished_bytes[path] = size
+                total += size
+        return total
