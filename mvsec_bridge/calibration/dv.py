@@ -96,8 +96,8 @@ def _section(node: Element) -> Section:
 
 
 def _link(name: str, camera: Camera, T_cam_first: Array | None) -> ChainCamera:
-    """A recording's topics lie under the same name."""
-    return ChainCamera(name or "the camera", name and f"/{name}", camera, T_cam_first)
+    """The topic is the one that its events have in an AEDAT4 file."""
+    return ChainCamera(name or "the camera", f"/{name or 'camera'}/events", camera, T_cam_first)
 
 
 def _with_imu(link: ChainCamera, T_first_imu: Array, shift_ns: float) -> ChainCamera:

@@ -13,6 +13,7 @@ from mvsec_bridge.model.samples import Batch, Loss
 from mvsec_bridge.model.settings import Settings, Span, ns_to_seconds
 from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.sources.bag_topics import joined_topics, read_opening
+from mvsec_bridge.sources.makers.realsense import sdk_calibration, with_sdk_topics
 from mvsec_bridge.sources.names import names_from_path
 from mvsec_bridge.sources.topics import describe, is_tum_rig, mapping_problem
 from mvsec_bridge.sync.association import pair_stamps
@@ -40,7 +41,7 @@ class BagSource:
 
     def __init__(self, paths: Sequence[Path], settings: Settings) -> None:
         self._bags = bags = open_bags(paths)
-        self._settings = settings
+        self._settings = settings = with_sdk_topics(bags, settings)
         self.files, self.first_ns = bags.files, bags.first_ns
         infos = joined_topics(bags.topics)
         if problem := mapping_problem(list(infos), settings):
@@ -60,6 +61,8 @@ class BagSource:
         description.notes += {opening.note for opening in self._openings.values() if opening.note}
         names = names_from_path(Path(paths[0]))
         description.scene, description.trajectory, description.dataset = names
+        if not settings.calibration:
+            description.calibration = sdk_calibration(bags, description)
         if is_tum_rig(description):
             self._follow_tum(Path(paths[0]).name)
         self._warn_of_unused_topics()

@@ -1,6 +1,7 @@
 """What a TUM folder and a text dataset share: a text file for each stream."""
 
 import fnmatch
+import io
 from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -157,7 +158,8 @@ class FolderSource:
         if (member := self._folder.find(name)) is None:
             return None
         self._members.append(member)
-        return member.whole(MAX_YAML_BYTES).decode("utf-8-sig", "replace"), member.label
+        content = io.BytesIO(member.whole(MAX_YAML_BYTES))
+        return io.TextIOWrapper(content, "utf-8-sig", "replace").read(), member.label
 
     def _open_stream(self, stream: str, name: str) -> None:
         member = self._folder.find(name)
