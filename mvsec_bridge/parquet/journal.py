@@ -32,7 +32,7 @@ class Journal:
         self._file.close()
 
 
-def write_record(file: pa.OSFile, record: bytes | pa.Buffer) -> None:
+def write_record(file: pa.OSFile, record: bytes | bytearray | pa.Buffer) -> None:
     file.write(HEADER.pack(len(record), xxhash.xxh3_64_intdigest(record)))
     file.write(record)
 

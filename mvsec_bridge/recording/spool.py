@@ -24,6 +24,7 @@ _MARK = "mark"
 _DONE = ".done"
 
 _Block = tuple[list[Channel], list[tuple[int, int, Content]]]
+_encode_into = msgspec.msgpack.Encoder().encode_into
 _decode_block = msgspec.msgpack.Decoder(_Block).decode
 
 
@@ -36,6 +37,7 @@ class Spool:
         """The position of the next entry to be written."""
         self.lock = Lock(folder.with_suffix(".lock"))
         self._file: pa.OSFile | None = None
+        self._block = bytearray()
 
     @staticmethod
     def create(dataset: Path, mark: bytes) -> "Spool":
@@ -129,7 +131,8 @@ class Spool:
             self._file = pa.OSFile(bytes(self._segment(self.end)), "wb")
         ids: dict[Channel, int] = {}
         rows = [(t_ns, ids.setdefault(channel, len(ids)), data) for t_ns, channel, data in entries]
-        write_record(self._file, msgspec.msgpack.encode((list(ids), rows)))
+        _encode_into((list(ids), rows), self._block)
+        write_record(self._file, self._block)
         self.end += len(entries)
 
     def _entries(self, record: pa.Buffer) -> list[Entry]:
