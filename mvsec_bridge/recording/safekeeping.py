@@ -48,7 +48,7 @@ class Safekeeping:
         backlog, now = self._backlog, time.monotonic()
         self._syncer.check()
         is_behind = waited_s > _BEHIND_S or self._is_marking
-        self._writer.is_behind = is_behind and backlog.spool is not None
+        self._writer.is_behind = self._is_marking or (is_behind and self.is_marked)
         if is_behind or session is None:
             self._behind_at = now
         if backlog.spool is None:
@@ -61,6 +61,9 @@ class Safekeeping:
         elif now > self._behind_at + _CALM_S and backlog.bytes < _SPOOL_BYTES // 4:
             self.end_spool()
             log.info("The recorder has caught up.")
+        # A mark must not wait for a moment in which there is time to feed.
+        if session:
+            self.may_feed(session)
 
     def may_feed(self, session: Session) -> bool:
         """Make a mark when one is due. Nothing may be fed while the shards are being closed."""

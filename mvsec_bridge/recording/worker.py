@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 _LOOKING_AHEAD_BYTES = 192 * 2**20
 _TURN_S, _POLL_S = 0.1, 0.005
 _PROGRESS_S = 2.0
+# What was held back on purpose is no reason to spool, as long as it is being caught up on.
+_GRACE_S = 1.7
 
 
 class Worker:
@@ -74,7 +76,8 @@ class Worker:
         if self._keeping:
             waited_s = self.backlog.seconds
             if self.backlog.spool is None:
-                waited_s = min(waited_s, now - self._patient_at)
+                grace_s = max(0.0, _GRACE_S - (now - self._patient_at) / 2)
+                waited_s = 0.0 if is_patient else waited_s - grace_s
             self._keeping.watch(self.planner, self.session, waited_s)
 
     def work(self, until: float, has_room: Callable[[], bool], may_wait: bool) -> bool:

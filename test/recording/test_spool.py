@@ -8,7 +8,7 @@ import pytest
 from support import drivers
 from support.backlogs import Recorder, entries_of, record, types_of, with_news
 from support.ros_data import converted, light
-from support.ros_rig import assert_accounted, assert_same_rows
+from support.ros_rig import assert_accounted, assert_same_rows, wait_until
 from support.rows import column, manifests, table
 from support.simulated import simulated
 
@@ -19,12 +19,12 @@ from mvsec_bridge.model.errors import DatasetError
 from mvsec_bridge.model.messages import Channel
 from mvsec_bridge.recording import recovery, safekeeping, spool
 from mvsec_bridge.recording.entries import Command
+from mvsec_bridge.recording.marks import Mark
 from mvsec_bridge.wire.types import EVENT_PACKET
 
 
 @pytest.fixture(autouse=True)
 def small_spool(monkeypatch):
-    monkeypatch.setattr(safekeeping, "_SPOOL_S", 0)
     monkeypatch.setattr(safekeeping, "_MARK_BYTES", 4 * 2**20)
     monkeypatch.setattr(spool, "_SEGMENT_BYTES", 2**20)
     monkeypatch.setattr(spool, "_BLOCK_BYTES", 2**18)
@@ -137,6 +137,20 @@ def test_recover_needs_no_ros_and_survives_itself_and_another_writer(tmp_path):
     for episode in (0, 1):
         assert_same_rows(dataset, converted(*sim.inputs), episode)
     assert_accounted(dataset)
+
+
+def test_a_recorder_with_no_time_to_process_still_marks_its_spool(tmp_path):
+    sim = light()
+    recorder = behind(tmp_path, entries_of(*sim.inputs), sim, worked_off=0)
+    mark = recorder.backlog.spool.read_mark
+    wait_until(
+        lambda: Mark.from_bytes(mark()).writer.run,
+        lambda: "a mark",
+        lambda: recorder.worker.watch(is_patient=False),
+    )
+    recorder.crash()
+    recover(tmp_path)
+    assert_same_rows(tmp_path, converted(*sim.inputs))
 
 
 def test_a_spool_from_before_the_plan_is_recovered(tmp_path):

@@ -5,12 +5,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import zstandard
 from mcap import records
 from mcap.exceptions import McapError
 from mcap.reader import SeekingReader
 from mcap.stream_reader import StreamReader
-from mcap.writer import Writer
+from mcap.writer import CompressionType, Writer
 
 from mvsec_bridge.bags.qos import is_latched, offered_profiles
 from mvsec_bridge.episodes.format import layout
@@ -21,7 +20,8 @@ from mvsec_bridge.model.limits import MAX_MESSAGE_BYTES
 from mvsec_bridge.model.messages import Channel, RawMessage
 
 _QOS = "offered_qos_profiles"
-_DAMAGE = (McapError, ValueError, KeyError, struct.error, zstandard.ZstdError)
+# LZ4 reports damage as a RuntimeError.
+_DAMAGE = (McapError, ValueError, KeyError, struct.error, RuntimeError)
 
 
 class _Mcap:
@@ -31,7 +31,7 @@ class _Mcap:
         working.parent.mkdir(exist_ok=True)
         working.unlink(missing_ok=True)
         self._working, self.file = working, working.open("xb")
-        self.writer = Writer(self.file)
+        self.writer = Writer(self.file, compression=CompressionType.LZ4)
         self.writer.start("ros2", "mvsec_bridge")
         self._ids: dict[Channel, int] = {}
 
