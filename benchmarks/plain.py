@@ -73,8 +73,9 @@ def pages() -> None:
 
 def png() -> None:
     from mvsec_bridge.sources.folders import listed_files
+    from mvsec_bridge.wire.pictures import decode_picture
 
-    listed_files.without_compression = lambda picture: picture
+    listed_files.read_picture = decode_picture
 
 
 def arrays() -> None:

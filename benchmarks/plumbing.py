@@ -13,7 +13,7 @@ RUNS = 5
 PARTS = {
     "blocks": ("Zstandard blocks laid out by hand", ("driving", "highway", "real DAVIS")),
     "pages": ("Our Parquet pages", ("indoor", "highway", "real DAVIS", "real TUM")),
-    "png": ("Inflating PNGs with ISA-L", ("real TUM",)),
+    "png": ("Decoding PNGs with ISA-L and NumPy", ("real TUM",)),
     "arrays": ("Arrow arrays from buffers", ("indoor", "real DAVIS")),
     "allocator": ("Allocator settings", ("indoor", "highway", "real TUM")),
     "helpers": ("Helper processes", ("indoor", "driving", "highway", "real TUM")),

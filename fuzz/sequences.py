@@ -60,6 +60,7 @@ FUZZED = {
     "dsec/thun_00_a/calibration/cam_to_cam.yaml": DSEC,
     "dsec/thun_00_a/calibration/cam_to_lidar.yaml": f"T_lidar_camRect1: {STEP}",
     "dsec/thun_00_a/disparity/timestamps.txt": "1000000\n1100000\n",
+    "dsec/thun_00_a/disparity/event/000000.png": PICTURE,
     "dsec/train.zip": zipped(
         {
             "thun_00_a/images/timestamps.txt": b"1000000",
@@ -81,7 +82,6 @@ FUZZED = {
     "vector/desk_fast1.synced.kinect_depth.zip": zipped({"depth/1.500000.png": PICTURE}),
 }
 FIXED = {
-    "dsec/thun_00_a/disparity/event/000000.png": PICTURE,
     "dsec/thun_00_a/disparity/event/000002.png": PICTURE,
     "vector/desk_fast1.synced.left_camera/1.500000.png": PICTURE,
     "vector/rgbd_camera_calibrated_extrinsic_results.yaml": f"cam1: {{T_cam0_cam1: {STEP}}}",
@@ -134,5 +134,6 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     warnings.simplefilter("error", RuntimeWarning)
     seed(Path(sys.argv[1]))
-    atheris.Setup(sys.argv, read)
+    # Each seed restores a file, and so reaches no code of its own. They must be kept all the same.
+    atheris.Setup([*sys.argv, "-keep_seed=1", "-len_control=0"], read)
     atheris.Fuzz()

@@ -218,6 +218,17 @@ def test_a_cut_event_file_gives_its_whole_chunks(small, copy, tmp_path):
     room.assert_events(episode, "left", [column[:12_000] for column in small.events["left"]])
 
 
+def test_events_whose_offset_is_cut_off_are_refused(copy):
+    with h5py.File(path := copy / "events/left/events.h5", "a") as file:
+        del file["t_offset"]
+        file.create_dataset("t_offset", data=[DSEC_START_US], compression="gzip")
+        chunk = file["t_offset"].id.get_chunk_info(0)
+    with path.open("r+b") as file:
+        file.truncate(chunk.byte_offset)
+    with pytest.raises(BridgeError, match=r"t_offset.*Download it again"):
+        opened(copy)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

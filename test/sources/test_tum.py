@@ -8,6 +8,7 @@ import tarfile
 import zipfile
 import zlib
 
+import cv2
 import numpy as np
 import PIL.Image
 import pytest
@@ -16,7 +17,7 @@ from support.saved_files import SAVED_FORMS, content, read_all, rows, tar
 from mvsec_bridge.model.errors import InputError, SettingsError
 from mvsec_bridge.model.settings import Settings
 from mvsec_bridge.sources.folders import files as folders
-from mvsec_bridge.sources.folders.png import without_compression
+from mvsec_bridge.sources.folders.png import read_picture
 from mvsec_bridge.sources.folders.tum import TumSource, is_tum, tum_calibration
 from mvsec_bridge.text.config import load_settings
 from mvsec_bridge.wire.faults import DamagedPictureError
@@ -245,11 +246,17 @@ def test_an_archive_of_many_blank_members_is_refused_by_its_ratio(tmp_path, monk
 def test_any_png_decodes_as_opencv_alone_would(mode):
     noise = np.random.default_rng(0).integers(0, 256, (257, 254, 3), np.uint8)
     PIL.Image.fromarray(noise).convert(mode).save(file := io.BytesIO(), "png", dpi=(72, 72))
-    stored = without_compression(file.getvalue())
-    assert stored != file.getvalue()
     np.testing.assert_array_equal(
-        decode_picture(stored), decode_picture(file.getvalue()), strict=True
+        read_picture(file.getvalue()), decode_picture(file.getvalue()), strict=True
     )
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 2, 3), (500, 513), (200, 1025, 3)])
+@pytest.mark.parametrize("kind", [np.uint8, np.uint16])
+def test_a_png_that_opencv_wrote_decodes_to_its_pixels(shape, kind):
+    pixels = np.random.default_rng(0).integers(0, np.iinfo(kind).max, shape, kind, endpoint=True)
+    png = cv2.imencode(".png", pixels[..., ::-1] if pixels.ndim == 3 else pixels)[1].tobytes()
+    np.testing.assert_array_equal(read_picture(png), pixels, strict=True)
 
 
 def test_a_png_with_a_flipped_bit_or_endless_rows_is_refused(folder):
@@ -258,7 +265,7 @@ def test_a_png_with_a_flipped_bit_or_endless_rows_is_refused(folder):
     endless = png[:33] + struct.pack(">I4s", len(rows), b"IDAT") + rows + png[-16:]
     for bad in (png[:-18] + bytes([png[-18] ^ 1]) + png[-17:], endless, png[:33] + png[-12:]):
         with pytest.raises(DamagedPictureError):
-            without_compression(bad)
+            read_picture(bad)
 
 
 def test_an_index_with_its_columns_swapped_does_not_pass_for_empty(folder):

@@ -93,7 +93,7 @@ def test_a_sequence_has_the_event_cameras_poses_and_aligned_pictures(tumvie, tmp
 def test_the_archive_is_read_as_it_is_downloaded(tumvie, tmp_path):
     name = f"{NAME}-vi_gt_data"
     shutil.make_archive(tmp_path / name, "gztar", tumvie.folder / NAME / name)
-    with pytest.raises(BridgeError, match=r"(?i)Give camera-calibrationA\.json with --calibration"):
+    with pytest.raises(BridgeError, match=r"Give camera-calibrationA\.json with --calibration"):
         convert(tmp_path, tmp_path / "out")
     ours = first_sample(tmp_path, "pose", calibration=(tumvie.folder,))
     np.testing.assert_array_equal(ours.values, first_sample(tumvie.folder, "pose").values)

@@ -25,11 +25,11 @@ _SEQUENCES_OF_A = ("loop-floor", "mocap-desk", "skate-easy")
 
 def cameras_file(sequence: str) -> str:
     """TUM-VIE's rig was calibrated twice."""
-    return f"camera-calibration{'a' if sequence.startswith(_SEQUENCES_OF_A) else 'b'}.json"
+    return f"camera-calibration{'A' if sequence.startswith(_SEQUENCES_OF_A) else 'B'}.json"
 
 
 def markers_file(cameras_name: str) -> str:
-    return cameras_name.replace("camera-", "mocap-imu-")
+    return cameras_name.lower().replace("camera-", "mocap-imu-")
 
 
 def read_basalt(files: FileSet, name: str) -> Chain:

@@ -68,7 +68,8 @@ class M3edSource(SequenceSource):
         for side in SIDES:
             stream, group = stream_of("events", side), groups[side]
             if f"{group}/t" in data.by_name and self._wants(stream):
-                self._add(stream, partial(event_rows, stream, group, data, group))
+                rows = partial(event_rows, stream, group, data, group, may_be_padded=True)
+                self._add(stream, rows)
                 self._read.add(f"{group}/t")
         for role in SECOND_PAIR:
             if (name := f"{groups[role]}/data") in data.by_name:

@@ -15,11 +15,10 @@ from mvsec_bridge.model.limits import MAX_INDEX_BYTES, MAX_MESSAGE_BYTES
 from mvsec_bridge.model.samples import Array, Image, Loss, Timed
 from mvsec_bridge.model.settings import seconds_to_ns
 from mvsec_bridge.sources.datasets.tree import File, Tree
-from mvsec_bridge.sources.folders.png import without_compression
+from mvsec_bridge.sources.folders.png import read_picture
 from mvsec_bridge.sources.interleave import Window, run_ahead
 from mvsec_bridge.text.tables import bad_line, data_lines, split_fields
 from mvsec_bridge.wire.faults import EncodingError, WireError
-from mvsec_bridge.wire.pictures import decode_picture
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
 # Pictures that seem closer in time than this are listed in a larger unit than microseconds.
@@ -56,7 +55,7 @@ class Pictures:
 
     def _load(self, file: File, row: int) -> Image | Loss:
         try:
-            pixels = decode_picture(without_compression(file.whole(MAX_MESSAGE_BYTES)))
+            pixels = read_picture(file.whole(MAX_MESSAGE_BYTES))
             pixels = self._convert(pixels) if self._convert else pixels
             return Image(self._stamps_ns[row], pixels, index=row)
         except WireError as error:

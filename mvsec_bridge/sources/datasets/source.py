@@ -109,7 +109,8 @@ class SequenceSource:
 
         Return all the calibration files that there are, and the name of the one that was taken.
         """
-        given = self._settings.calibration
+        self.description.usual_calibration = usual
+        given, usual = self._settings.calibration, usual.lower()
         files, name = given_files(given, self._sequence, usual)
         for held in self._tree.names("calibration", SUFFIXES):
             files.add(held.removeprefix("calibration/"), self._tree.take(held))
@@ -124,7 +125,6 @@ class SequenceSource:
             calibration = load_calibration(given)
         self.description.calibration = calibration
         self.description.follows_given_calibration = True
-        self.description.usual_calibration = usual
         return files, name or usual
 
     def _calibration_folders(self) -> list[Path]:

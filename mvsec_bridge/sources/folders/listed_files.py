@@ -20,14 +20,14 @@ from mvsec_bridge.model.settings import seconds_to_ns
 from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.sources.folders.files import Folder, Member, OutsideError
 from mvsec_bridge.sources.folders.layouts import LIST_COLUMNS
-from mvsec_bridge.sources.folders.png import without_compression
+from mvsec_bridge.sources.folders.png import read_picture
 from mvsec_bridge.sources.interleave import Window, run_ahead
 from mvsec_bridge.sources.time_units import check_text_times
 from mvsec_bridge.text.headings import Layout, read_layout
 from mvsec_bridge.text.tables import bad_line, data_lines, first_row, split_fields
 from mvsec_bridge.wire.faults import DamagedPictureError, EncodingError, WireError
 from mvsec_bridge.wire.images import as_kind
-from mvsec_bridge.wire.pictures import check_image_size, decode_picture
+from mvsec_bridge.wire.pictures import check_image_size
 
 _SAMPLED_ROWS = 100
 
@@ -131,7 +131,7 @@ class ListedFiles:
 
     def _pixels(self, data: bytes) -> Array:
         if self._kind != "depth":
-            pixels = decode_picture(without_compression(data))
+            pixels = read_picture(data)
             return as_kind(pixels, self._kind, f"{pixels.dtype} {pixels.shape}")
         depth = _depth(data)
         is_scaled = depth.dtype == np.uint16 and self._depth_scale
@@ -160,7 +160,7 @@ def _time_and_name(line: str, layout: Layout) -> tuple[int, str]:
 def _depth(data: bytes) -> Array:
     if data.startswith(np.lib.format.MAGIC_PREFIX):
         return _array(data).copy()
-    return decode_picture(without_compression(data))
+    return read_picture(data)
 
 
 def _points(data: bytes) -> Array:

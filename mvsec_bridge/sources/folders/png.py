@@ -3,21 +3,31 @@
 import struct
 from collections.abc import Iterator
 
+import numpy as np
 from isal import isal_zlib
 
+from mvsec_bridge.model.samples import Array
 from mvsec_bridge.wire.faults import DamagedPictureError
-from mvsec_bridge.wire.pictures import PNG_START, check_image_size
+from mvsec_bridge.wire.pictures import PNG_START, check_image_size, decode_picture
 
 _HEADER_BYTES = 33
 _END = b"\0\0\0\0IEND\xaeB`\x82"
 _STORED_BYTES = 2**16 - 1
 _MOST_BYTES_A_PIXEL = 8
+# By the header's bit depth, colour type and three methods: the type of a plain picture's pixel.
+_PIXELS = {
+    bytes([8, 0, 0, 0, 0]): np.dtype("u1"),
+    bytes([16, 0, 0, 0, 0]): np.dtype(">u2"),
+    bytes([8, 2, 0, 0, 0]): np.dtype(("u1", 3)),
+}
+_SUB_FILTER = 1
+_CACHED_BYTES = 200_000
 
 
-def without_compression(picture: bytes) -> bytes:
-    """Return the same PNG with its rows stored as they are. Other pictures pass unchanged."""
+def read_picture(picture: bytes) -> Array:
+    """Return what ``decode_picture`` would, sooner if it is a PNG."""
     if not picture.startswith(PNG_START) or len(picture) < _HEADER_BYTES:
-        return picture
+        return decode_picture(picture)
     width, height = struct.unpack_from(">II", picture, len(PNG_START))
     check_image_size(width, height)
     start, packed = _find_rows(memoryview(picture))
@@ -29,12 +39,42 @@ def without_compression(picture: bytes) -> bytes:
         raise DamagedPictureError(f"the {width}×{height} picture is damaged: {error}") from None
     if not inflater.eof:
         raise DamagedPictureError(f"the {width}×{height} picture is cut short, or overlong")
+    pixel = _PIXELS.get(picture[24:29])
+    if pixel is not None and width and len(rows) == height * (1 + width * pixel.itemsize) > 0:
+        table = np.frombuffer(rows, np.uint8).reshape(height, -1)
+        if (table[:, 0] == _SUB_FILTER).all():
+            pixels = _summed(table[:, 1:], pixel.itemsize).view(pixel.base)
+            native = pixels.astype(pixel.base.newbyteorder("="), copy=False)
+            return native.reshape(height, width, *pixel.shape)
+    return decode_picture(_without_compression(picture[:start], rows))
+
+
+def _summed(steps: Array, pixel_bytes: int) -> Array:
+    """Undo the filter that OpenCV writes, in which each byte is its step from the pixel before.
+
+    Sums over doubling distances use vector instructions, which libpng and ``cumsum`` do not.
+    """
+    sums = np.empty(steps.shape, np.uint8)
+    rows = _CACHED_BYTES // steps.shape[1] + 1
+    for start in range(0, len(steps), rows):
+        done = steps[start : start + rows].copy()
+        spare, reach = np.empty_like(done), pixel_bytes
+        while reach < steps.shape[1]:
+            spare[:, :reach] = done[:, :reach]
+            np.add(done[:, reach:], done[:, :-reach], out=spare[:, reach:])
+            done, spare, reach = spare, done, 2 * reach
+        sums[start : start + rows] = done
+    return sums
+
+
+def _without_compression(opening: bytes, rows: bytes) -> bytes:
+    """Return a PNG with its rows stored as they are."""
     parts = list(_stored(memoryview(rows)))
     checksum = isal_zlib.crc32(b"IDAT")
     for part in parts:
         checksum = isal_zlib.crc32(part, checksum)
     head = struct.pack(">I4s", sum(map(len, parts)), b"IDAT")
-    return b"".join([picture[:start], head, *parts, struct.pack(">I", checksum), _END])
+    return b"".join([opening, head, *parts, struct.pack(">I", checksum), _END])
 
 
 def _find_rows(png: memoryview) -> tuple[int, bytearray]:

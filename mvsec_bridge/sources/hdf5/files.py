@@ -48,6 +48,7 @@ class Arrays:
     label: str
     by_name: dict[str, h5py.Dataset]
     losses: list[Loss]
+    unreadable: list[str]
 
     def rows(self, name: str, kinds: str, wanted: str, holds_times: bool = False) -> h5py.Dataset:
         """Return an array that is safe to read in slices, and that has these kinds of number."""
@@ -60,6 +61,8 @@ class Arrays:
 
     def value(self, name: str) -> Any:
         """Return a small array's numbers or text, or None if there is no such array."""
+        if name in self.unreadable:
+            raise InputError(f"{self.label}:{name} is cut off or damaged. Download it again.")
         if (dataset := self.by_name.get(name)) is None:
             return None
         self._check(dataset, False)
@@ -95,12 +98,12 @@ class Arrays:
 
 def open_arrays(path: Path, label: str) -> Arrays:
     """Links, which may lead to other files, are not followed."""
-    arrays = Arrays(label, {}, [])
+    arrays = Arrays(label, {}, [], [])
     try:
         groups = [_open(path, arrays)["/"]]
     except DAMAGE as error:
         raise InputError(f"Cannot read {label} as HDF5: {error}. Download it again.") from error
-    count, unreadable = 0, []
+    count, unreadable = 0, arrays.unreadable
     while groups:
         group = groups.pop()
         names = []

@@ -162,15 +162,15 @@ class PictureRows(_Rows):
 
 
 def event_rows(
-    stream: str, name: str, file: Arrays, group: str, size: tuple[int, int] = (0, 0)
+    stream: str,
+    name: str,
+    file: Arrays,
+    group: str,
+    size: tuple[int, int] = (0, 0),
+    may_be_padded: bool = False,
 ) -> SeriesRows:
     """Read the arrays t, x, y and p of a group, as DSEC, M3ED, TUM-VIE and VECtor store them."""
     offset = file.value("/t_offset")
-    if offset is None and file.losses and group == "/events" and "/ms_to_idx" not in file.by_name:
-        raise InputError(
-            f"{file.label} is cut or damaged where it says when its events begin. "
-            "Download it again."
-        )
     offset = np.ravel(0 if offset is None else offset)
     if offset.dtype.kind not in "iu" or len(offset) != 1 or abs(int(offset[0])) > _LATEST_US // 2:
         raise InputError(f"{file.label}: t_offset is {offset!s:.60}. Give whole microseconds.")
@@ -181,7 +181,6 @@ def event_rows(
     def make(t_ns: Array, *values: Array) -> tuple[Series, Array | None]:
         return make_series(stream, t_ns, values, size)
 
-    may_be_padded = "/t_offset" not in file.by_name
     times, offset_us = f"{group}/t", int(offset[0])
     return SeriesRows(
         stream, name, file, times, columns, make, offset_us, may_be_padded, _EVENT_ROWS
