@@ -139,6 +139,13 @@ def test_every_form_of_download_is_the_same_recording(small, tmp_path):
     assert f"{NAME}_disparity_event.zip" in alone.notes[-1]
 
 
+def test_a_zip_that_is_cut_short_is_not_passed_over(copy):
+    pack(path := copy.parent / "train_images.zip", copy / "images", f"{NAME}/images/")
+    path.write_bytes(path.read_bytes()[:-100])
+    cut, whole = find_recordings([copy.parent])
+    assert "Download it again" in cut.problem and whole.sequence == NAME
+
+
 def test_event_files_are_known_by_their_layout_alone(small, tmp_path):
     description = opened(*small.folder.glob("events/*/events.h5")).description
     assert (description.trajectory, *description.streams) == (NAME, "events_left", "events_right")

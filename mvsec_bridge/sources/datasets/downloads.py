@@ -54,6 +54,9 @@ _DSEC_MARKS = {
     "calibration/cam_to_cam.yaml": "calibration",
 }
 _SIDE = re.compile("(?<![a-z])(?:left|right)(?![a-z])", re.IGNORECASE)
+_DSEC_ZIP = re.compile(
+    r"((train|test)_(events|images|disparity|calibration|optical_flow)|lidar_imu)\.zip"
+)
 _IN_DSEC_ZIP = re.compile(rf"((?:.*/)?)({'|'.join(map(re.escape, _DSEC_MARKS))})(?:/[^/]*)?")
 
 
@@ -166,13 +169,19 @@ def _by_name(path: Path, name: str) -> list[Download]:
 def _in_zip(path: Path) -> Iterator[Download]:
     """DSEC also offers each kind of data as one zip, with a folder for each sequence."""
     parts: dict[str, set[str]] = {}
-    with suppress(InputError):  # It is refused later, as no recording.
-        for name in zip_entries(path):
-            root, _, file = name.rpartition("/")
-            if file == LIDAR_BAG:
-                yield _single("dsec", root.rpartition("/")[2], path, LIDAR_BAG, name[: -len(file)])
-            elif found := _IN_DSEC_ZIP.fullmatch(name):
-                parts.setdefault(found[1], set()).add(_DSEC_MARKS[found[2]])
+    try:
+        names = zip_entries(path)
+    except InputError:
+        # Otherwise a folder's sequences would go without this part, and nothing would say so.
+        if _DSEC_ZIP.fullmatch(path.name):
+            raise
+        return
+    for name in names:
+        root, _, file = name.rpartition("/")
+        if file == LIDAR_BAG:
+            yield _single("dsec", root.rpartition("/")[2], path, LIDAR_BAG, name[: -len(file)])
+        elif found := _IN_DSEC_ZIP.fullmatch(name):
+            parts.setdefault(found[1], set()).add(_DSEC_MARKS[found[2]])
     for root, held in sorted(parts.items()):
         sequence = root.rstrip("/").rpartition("/")[2] or path.stem
         yield Download("dsec", sequence, path, "", frozenset(held), root)

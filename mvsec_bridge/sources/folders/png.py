@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from isal import isal_zlib
@@ -15,7 +16,7 @@ _END = b"\0\0\0\0IEND\xaeB`\x82"
 _STORED_BYTES = 2**16 - 1
 _MOST_BYTES_A_PIXEL = 8
 # By the header's bit depth, colour type and three methods: the type of a plain picture's pixel.
-_PIXELS = {
+_PIXELS: dict[bytes, np.dtype[Any]] = {
     bytes([8, 0, 0, 0, 0]): np.dtype("u1"),
     bytes([16, 0, 0, 0, 0]): np.dtype(">u2"),
     bytes([8, 2, 0, 0, 0]): np.dtype(("u1", 3)),
