@@ -4,12 +4,12 @@ import logging
 import operator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from mvsec_bridge.dataset.dsec_grid import dsec_voxels
-from mvsec_bridge.dataset.grids import Grids, pixel_index, standardise
+from mvsec_bridge.dataset.grids import Grids, MappedGrids, pixel_index, standardise
 from mvsec_bridge.dataset.stored import StoredEpisode
 from mvsec_bridge.geometry.view import View
 from mvsec_bridge.model.errors import CalibrationError, DatasetError
@@ -54,6 +54,17 @@ def exact_ns(t_ns: Any) -> int:
     return operator.index(t_ns)
 
 
+def check_grid(bins: int, style: GridStyle) -> None:
+    if operator.index(bins) < 1:
+        raise ValueError(f"Cannot use {bins} for bins: give 1 or more.")
+    if style not in get_args(GridStyle):
+        raise ValueError(f"Unknown style {style!r}. Give window or dsec.")
+
+
+def is_normalised(style: GridStyle, normalise: bool | None) -> bool:
+    return style == "dsec" if normalise is None else normalise
+
+
 def sensor_size(stored: StoredEpisode, side: str) -> tuple[int, int] | None:
     """Return the width and height. Events from HDF5 or text have none, but their pictures do."""
     records = (stored.manifest.streams.get(f"{kind}_{side}") for kind in ("events", "image"))
@@ -68,8 +79,7 @@ def _own(values: Array) -> Array:
 
 @lru_cache(maxsize=32)
 def _rectified_grids(view: View) -> Grids:
-    height, width = view.event_map.shape[:2]
-    return Grids(width, height, view.event_map)
+    return MappedGrids(view.event_map)
 
 
 class EventCamera:
@@ -108,18 +118,15 @@ class EventCamera:
         style: GridStyle,
         normalise: bool | None,
     ) -> Array:
-        if operator.index(bins) < 1:
-            raise ValueError(f"Cannot use {bins} for bins: give 1 or more.")
+        check_grid(bins, style)
         grids = self._grids(rectified)
         if style == "window":
             events, start_ns = self._read(window)
             grid = grids.voxels(events, bins, start_ns, window.end_ns)
-        elif style == "dsec":
+        else:
             moved = self.events(window, rectified)
             grid = dsec_voxels(moved.x, moved.y, moved.t_ns, moved.p, (bins, *grids.shape))
-        else:
-            raise ValueError(f"Unknown style {style!r}. Give window or dsec.")
-        if normalise or (normalise is None and style == "dsec"):
+        if is_normalised(style, normalise):
             standardise(grid)
         return grid
 

@@ -31,23 +31,21 @@ def pixel_index(events: Events, width: int, height: int) -> Array:
 
 def standardise(grid: Array) -> None:
     """Give the cells that are not zero a mean of 0 and a sample deviation of 1, in place."""
-    filled = grid != 0
-    if len(values := grid[filled]):
-        values -= values.mean(dtype=np.float64)
-        deviation = values.std(ddof=1, dtype=np.float64) if len(values) > 1 else 0
-        grid[filled] = values / (deviation or 1)
+    cells = grid.reshape(-1)
+    filled = cells != 0
+    if count := int(np.count_nonzero(filled)):
+        # Zeros add nothing to a sum, and picking the other cells out takes longer than all this.
+        cells -= filled * np.float32(cells.sum(dtype=np.float64) / count)
+        squares = np.einsum("i,i", cells, cells, dtype=np.float64)
+        cells /= np.float32(np.sqrt(squares / max(count - 1, 1)) or 1)
 
 
 class Grids:
-    """Sums events on a camera's pixels.
+    """Sums events on their own raw pixels."""
 
-    ``event_map`` is H×W×2: where each raw pixel lies on the grid. Without it, events stay put.
-    """
-
-    def __init__(self, width: int, height: int, event_map: Array | None = None) -> None:
+    def __init__(self, width: int, height: int) -> None:
         self._width, self._height, self._area = width, height, width * height
         self.shape = height, width
-        self._footprints = None if event_map is None else _footprints(event_map)
 
     def voxels(self, events: Events, bins: int, start_ns: int, end_ns: int) -> Array:
         """Return bins×H×W. The first bin lies at ``start_ns``, and the last at ``end_ns``.
@@ -58,13 +56,16 @@ class Grids:
         # With one bin, both of an event's shares fall on it.
         next_bin = self._area if bins > 1 else 0
         inner_bins_ns = [start_ns - (-k * duration_ns // (bins - 1)) for k in range(1, bins - 1)]
-        grid = np.zeros((bins, self._height, self._width), np.float32)
-        cells = self._cells(grid)
+        grid = np.empty((bins, self._height, self._width), np.float32)
+        cells, cleared = self._cells(grid), 0
         for block in self._blocks(events):
             index, rows = self._spread(block, block.p.view(np.int8) * 2 - 1)
             fraction = (block.t_ns - start_ns).astype(np.float32)
             fraction *= (bins - 1) / duration_ns
             bounds = [*block.t_ns.searchsorted(inner_bins_ns).tolist(), len(block)]
+            # A bin that is cleared just before its use is still in the processor's cache.
+            reached = max(bounds.index(len(block)) + 2, cleared)
+            grid[cleared:reached], cleared = 0, reached
             for earlier_bin, (low, high) in enumerate(pairwise(bounds), 1):
                 if low < high:
                     index[low:high] += earlier_bin * self._area
@@ -75,6 +76,7 @@ class Grids:
                 weights -= later
                 np.add.at(cells[offset:], index, weights)
                 np.add.at(cells[offset + next_bin :], index, later)
+        grid[cleared:] = 0
         return grid
 
     def counts(self, events: Events) -> Array:
@@ -89,40 +91,63 @@ class Grids:
         return grid
 
     def _cells(self, grid: Array) -> Array:
-        """View a grid as what events are added to.
-
-        Adding is most of the time, so a rectified event reaches a pixel and its right neighbour in
-        one step, as a complex number. The pairs overlap, which is safe: ``at`` takes them in turn.
-        """
-        if self._footprints is None:
-            return grid.reshape(-1)
-        return np.ndarray(grid.size - 1, np.complex64, grid.data, strides=(grid.itemsize,))
+        """View a grid as what events are added to."""
+        return grid.reshape(-1)
 
     def _blocks(self, events: Events) -> Iterator[Events]:
         for start in range(0, len(events), _BLOCK_EVENTS):
-            block = events[start : start + _BLOCK_EVENTS]
-            if block.x.max() >= self._width or block.y.max() >= self._height:
-                block = block[(block.x < self._width) & (block.y < self._height)]
-            yield block
+            yield self._on_sensor(events[start : start + _BLOCK_EVENTS])
+
+    def _on_sensor(self, events: Events) -> Events:
+        if events.x.max() >= self._width or events.y.max() >= self._height:
+            return events[(events.x < self._width) & (events.y < self._height)]
+        return events
 
     def _spread(self, events: Events, values: Array) -> tuple[Array, list[tuple[int, Array]]]:
         """Return each event's first cell, and an offset and weights for each row it touches."""
-        index = _numbered(events, self._width)
-        if self._footprints is None:
-            return index, [(0, values.astype(np.float32))]
-        footprints = self._footprints.take(index, mode="clip")
+        return _numbered(events, self._width), [(0, values.astype(np.float32))]
+
+
+class PositionGrids(Grids):
+    """Shares each event, whose x and y are floats, among the four nearest pixels."""
+
+    def _cells(self, grid: Array) -> Array:
+        """Adding is most of the time, so an event reaches two pixels at once, as a complex number.
+
+        The pairs overlap, which is safe: ``at`` takes them in turn.
+        """
+        return np.ndarray(grid.size - 1, np.complex64, grid.data, strides=(grid.itemsize,))
+
+    def _spread(self, events: Events, values: Array) -> tuple[Array, list[tuple[int, Array]]]:
+        footprints = self._footprints(events)
         top = footprints["across"] * values.astype(np.complex64)
         bottom = top * footprints["down"].astype(np.complex64)
         top -= bottom
         return footprints["corner"].astype(np.intp), [(0, top), (self._width, bottom)]
 
+    def _footprints(self, events: Events) -> Array:
+        return _footprints_at(events.x, events.y, self._width, self._height)
 
-def _footprints(event_map: Array) -> Array:
-    """For each raw pixel: the 2×2 pixels that it falls on, less any share off the image."""
-    height, width = event_map.shape[:2]
-    column, left, right = _neighbours(event_map[..., 0].ravel(), width)
-    row, top, bottom = _neighbours(event_map[..., 1].ravel(), height)
-    footprints = np.empty(height * width, _FOOTPRINT)
+
+class MappedGrids(PositionGrids):
+    """Takes raw pixels. ``event_map`` is H×W×2: where each of them lies on the grid."""
+
+    def __init__(self, event_map: Array) -> None:
+        height, width = event_map.shape[:2]
+        super().__init__(width, height)
+        self._table = _footprints_at(
+            event_map[..., 0].ravel(), event_map[..., 1].ravel(), width, height
+        )
+
+    def _footprints(self, events: Events) -> Array:
+        return self._table.take(_numbered(events, self._width), mode="clip")
+
+
+def _footprints_at(x: Array, y: Array, width: int, height: int) -> Array:
+    """For each position: the 2×2 pixels that it falls on, less any share off the image."""
+    column, left, right = _neighbours(x, width)
+    row, top, bottom = _neighbours(y, height)
+    footprints = np.empty(len(x), _FOOTPRINT)
     footprints["across"] = (left + 1j * right) * (top + bottom)
     footprints["down"] = bottom / np.maximum(top + bottom, np.finfo(np.float32).tiny)
     footprints["corner"] = row * width + column

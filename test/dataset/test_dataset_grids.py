@@ -13,7 +13,7 @@ from support.rows import table
 from support.simulated import simulated
 
 import mvsec_bridge
-from mvsec_bridge.dataset.grids import Grids
+from mvsec_bridge.dataset.grids import Grids, MappedGrids
 from mvsec_bridge.geometry.view import View
 from mvsec_bridge.model.calibration import make_camera
 from mvsec_bridge.model.samples import Arrival, Events
@@ -79,7 +79,7 @@ def test_crowded_pixels_borders_and_bin_edges(seed, bins, duration_ns, rectified
     offsets_ns = np.sort(np.minimum(rng.integers(0, 9, count) * duration_ns // 8, duration_ns - 1))
     x, y = (rng.integers(0, size + 1, count, np.uint16) for size in (width, height))
     events = Events(2**60 + offsets_ns, x, y, rng.random(count) < 0.5)
-    grids = Grids(width, height, event_map if rectified else None)
+    grids = MappedGrids(event_map) if rectified else Grids(width, height)
     if rectified:
         x, y = np.pad(event_map, ((0, 1), (0, 1), (0, 0)), constant_values=np.nan)[y, x].T
     layers = offsets_ns / duration_ns * (bins - 1)
@@ -96,7 +96,7 @@ def test_uniform_events_leave_no_blank_curves():
     u, v = np.rint(view.event_xy(x, y))
     rounded, *_ = np.histogram2d(u, v, [np.arange(size + 1) - 0.5 for size in SIZE])
     assert (rounded == 0).mean() > 0.25
-    grid = Grids(*SIZE, view.event_map).voxels(events, 5, 0, 1)[0]
+    grid = MappedGrids(view.event_map).voxels(events, 5, 0, 1)[0]
     assert grid.min() > 0.6
     assert grid.mean() == pytest.approx(1 / 1.2**2, rel=0.03)
 
