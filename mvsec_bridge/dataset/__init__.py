@@ -1,5 +1,6 @@
 """What training code calls."""
 
+from mvsec_bridge.dataset.augment.augmented import AugmentedFrame
 from mvsec_bridge.dataset.dataset import Dataset, open_dataset
 from mvsec_bridge.dataset.episode import Episode
 from mvsec_bridge.dataset.event_camera import EventWindow
@@ -11,6 +12,7 @@ from mvsec_bridge.dataset.splits import SPLITS
 __all__ = [
     "PROTOCOLS",
     "SPLITS",
+    "AugmentedFrame",
     "Dataset",
     "Episode",
     "EventWindow",

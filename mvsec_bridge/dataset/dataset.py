@@ -5,12 +5,14 @@ import operator
 import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from mvsec_bridge.dataset.augment.augmented import AugmentedFrame
 from mvsec_bridge.dataset.cache import cached_episodes
 from mvsec_bridge.dataset.episode import Episode
 from mvsec_bridge.dataset.frame import Frame
@@ -83,6 +85,19 @@ def _hot_pixels(stored: StoredEpisode) -> dict[str, Array]:
     return pixels
 
 
+def _matching(episodes: Sequence[Episode], field: str, names: str | Iterable[str]) -> list[Episode]:
+    known, chosen = {getattr(episode, field) for episode in episodes}, set()
+    for name in [names] if isinstance(names, str) else names:
+        found = {own for own in known if own == name or fnmatchcase(own.lower(), name.lower())}
+        if not found:
+            raise DatasetError(
+                f"No episode has the {field} {name!r}. "
+                f"Give any of {', '.join(map(repr, sorted(known))):.500}."
+            )
+        chosen |= found
+    return [episode for episode in episodes if getattr(episode, field) in chosen]
+
+
 class Dataset(Lazy[Frame]):
     """The frames of ``episodes``, in order. It keeps no file open, and pickles without its data.
 
@@ -99,6 +114,29 @@ class Dataset(Lazy[Frame]):
 
     def __len__(self) -> int:
         return len(self._rows)
+
+    def __add__(self, other: "Dataset") -> "Dataset":
+        """Return these frames, and then those of another dataset or subset."""
+        if not isinstance(other, Dataset):
+            return NotImplemented
+        joined = Dataset(list(dict.fromkeys([*self.episodes, *other.episodes])))
+        numbers = [joined._numbers(episode) for episode in other.episodes]
+        rows = np.concatenate([np.arange(0), *numbers])[other._rows]
+        return Dataset(joined.episodes, np.concatenate([self._rows, rows]))
+
+    def at_size(self, height: int, width: int) -> Lazy[AugmentedFrame]:
+        """Return each frame's ``fit`` to this size, so that any cameras can share a batch."""
+        return self.map(operator.methodcaller("fit", height, width))
+
+    def named(
+        self, sequence: str | Iterable[str] = "*", *, dataset: str | Iterable[str] = "*"
+    ) -> "Dataset":
+        """Keep the frames whose ``trajectory`` and ``dataset`` each match one of the names.
+
+        A name may hold ``*`` and ``?``. One that matches no episode is an error.
+        """
+        episodes = _matching(self.episodes, "dataset", dataset)
+        return self._among(map(self._numbers, _matching(episodes, "trajectory", sequence)))
 
     def select(self, indices: Iterable[int]) -> "Dataset":
         """Keep the frames at these indices, in their order, or those where a mask is True."""
@@ -122,11 +160,8 @@ class Dataset(Lazy[Frame]):
 
     def split(self, name: str) -> "Dataset":
         """Keep the frames of a published split. ``SPLITS`` has their names and papers."""
-        inside = np.zeros(self._starts[-1], bool)
-        starts = {e.id: start for e, start in zip(self.episodes, self._starts, strict=False)}
-        for episode, indices in split_frames(name, self.episodes):
-            inside[starts[episode.id] + indices] = True
-        return Dataset(self.episodes, self._rows[inside[self._rows]])
+        found = split_frames(name, self.episodes)
+        return self._among(self._numbers(episode)[indices] for episode, indices in found)
 
     def clips(self, length: int, *, step: int = 1, stride: int = 1) -> Lazy[list[Frame]]:
         """Return lists of ``length`` frames, each ``step`` frames after the last.
@@ -168,6 +203,13 @@ class Dataset(Lazy[Frame]):
         ``progress`` gets the fraction done.
         """
         return evaluate(self, protocol, predict, horizon_ms, progress)
+
+    def _numbers(self, episode: Episode) -> Array:
+        return self._starts[self.episodes.index(episode)] + np.arange(len(episode))
+
+    def _among(self, numbers: Iterable[Array]) -> "Dataset":
+        inside = np.isin(self._rows, np.concatenate([np.arange(0), *numbers]))
+        return Dataset(self.episodes, self._rows[inside])
 
     def _clip(self, span: int, step: int, first: int) -> list[Frame]:
         return [self._frame(row) for row in range(first, first + span, step)]

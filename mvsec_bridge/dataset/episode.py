@@ -18,6 +18,7 @@ from mvsec_bridge.dataset.published_flow import PublishedFlow
 from mvsec_bridge.dataset.sequences import Lazy
 from mvsec_bridge.dataset.stored import StoredEpisode
 from mvsec_bridge.geometry.view import View
+from mvsec_bridge.model.errors import CalibrationError
 from mvsec_bridge.model.samples import Array, Imu, Triggers
 from mvsec_bridge.model.streams import SIDES, stream_of
 from mvsec_bridge.parquet.arrays import to_numpy
@@ -36,6 +37,7 @@ class Episode(Lazy[Frame]):
         self.hot_pixels = hot_pixels
         self.id = stored.id
         self.manifest = stored.manifest
+        self.dataset: str = stored.manifest.plan.dataset
         self.scene: str = stored.manifest.plan.scene
         self.trajectory: str = stored.manifest.plan.trajectory
         self._cameras: dict[str, EventCamera] = {}
@@ -70,6 +72,13 @@ class Episode(Lazy[Frame]):
         return bool(
             self.views["left"].rectified and left and right and not left.misalignment(right)
         )
+
+    def require_rectified_pair(self) -> None:
+        if not self.is_rectified_pair:
+            raise CalibrationError(
+                f"Episode {self.id} has no rectified stereo pair, and so no disparity. "
+                "Convert with a --calibration of both cameras, and without --no-rectify."
+            )
 
     def camera(self, side: str) -> EventCamera:
         if side not in self._cameras:

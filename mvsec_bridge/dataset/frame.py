@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
+from mvsec_bridge.dataset.augment.augmented import AugmentedFrame, unchanged
 from mvsec_bridge.dataset.drawing.overview import to_png
 from mvsec_bridge.dataset.event_camera import EventWindow, GridStyle, Window
 from mvsec_bridge.dataset.frame_camera import FrameCamera, warp_image
-from mvsec_bridge.dataset.moved_depth import moved_depth
+from mvsec_bridge.dataset.moved_depth import flow_of_depth
 from mvsec_bridge.episodes.format.frame_cells import decode_jpeg, row_depth
 from mvsec_bridge.episodes.format.schema import JPEG_COLUMNS, MISSING_NS
-from mvsec_bridge.geometry.flow import flow
 from mvsec_bridge.model.errors import CalibrationError, MissingPartError
 from mvsec_bridge.model.limits import MAX_SECONDS
 from mvsec_bridge.model.samples import Array, Imu
-from mvsec_bridge.model.streams import CAMERAS, SECOND_PAIR, SIDES
+from mvsec_bridge.model.streams import CAMERAS, SECOND_PAIR, SIDES, stream_of
 from mvsec_bridge.parquet.arrays import to_numpy
 
 if TYPE_CHECKING:
@@ -41,6 +41,10 @@ def _image(camera: str) -> "cached_property[Array | None]":
     return cached_property(lambda frame: decode_jpeg(frame._value(JPEG_COLUMNS[camera])))
 
 
+def _raw_image(camera: str) -> "cached_property[Array | None]":
+    return cached_property(lambda frame: frame._kept_image(camera))
+
+
 class Frame(Mapping[str, Any]):
     """``image``, ``depth``, ``intrinsics`` and ``pose`` describe one camera, the left.
 
@@ -55,6 +59,7 @@ class Frame(Mapping[str, Any]):
 
     stamp_ns: int = _cell("stamp_ns")
     source_idx: int = _cell("source_idx")
+    dataset: str = _cell("dataset")
     scene: str = _cell("scene")
     trajectory: str = _cell("trajectory")
     camera_model: str | None = _cell("camera_model")
@@ -69,6 +74,10 @@ class Frame(Mapping[str, Any]):
     image_right = _image("right")
     image_vi_left = _image("vi_left")
     image_vi_right = _image("vi_right")
+    raw_image = _raw_image("left")
+    raw_image_right = _raw_image("right")
+    raw_image_vi_left = _raw_image("vi_left")
+    raw_image_vi_right = _raw_image("vi_right")
 
     def __init__(self, episode: "Episode", frame_idx: int) -> None:
         self.episode = episode
@@ -129,11 +138,7 @@ class Frame(Mapping[str, Any]):
     @property
     def disparity(self) -> Array | None:
         """H×W float32: fx · baseline / depth, in pixels."""
-        if not self.episode.is_rectified_pair:
-            raise CalibrationError(
-                f"Episode {self.episode_id} has no rectified stereo pair, and so no disparity. "
-                "Convert with a --calibration of both cameras, and without --no-rectify."
-            )
+        self.episode.require_rectified_pair()
         return None if self.depth is None else self.intrinsics[0] * self.baseline / self.depth
 
     @cached_property
@@ -163,7 +168,16 @@ class Frame(Mapping[str, Any]):
         is_placed = np.isfinite(T_camera_left).all()
         pose = self.pose @ np.linalg.inv(T_camera_left) if is_placed else T_camera_left.copy()
         lens = view.model, view.distortion.copy()
-        return FrameCamera(view.intrinsics.copy(), pose, self._shape_of(role), T_camera_left, *lens)
+        return FrameCamera(view.intrinsics.copy(), pose, self.shape_of(role), T_camera_left, *lens)
+
+    def shape_of(self, role: str) -> tuple[int, int]:
+        if camera := self.episode.views[role].camera:
+            return camera.height, camera.width
+        manifest = self.episode.manifest
+        streams = manifest.plan.rig.streams("events", "image", sensor=role)
+        records = (manifest.streams.get(stream.name) for stream in streams)
+        unknown = self.shape if role == "left" else (0, 0)
+        return next(((r.height, r.width) for r in records if r and r.width), unknown)
 
     def aligned_image(self, side: str = "left") -> Array | None:
         """Return H×W×3 uint8: a picture on the pixels of the main camera ``side``.
@@ -247,14 +261,7 @@ class Frame(Mapping[str, Any]):
 
         The scene is taken as still. Flow is NaN where depth or a pose is unknown.
         """
-        view, pose_at = self.episode.views["left"], self.episode.pose_at
-        T_world_to, T_world_from = pose_at(t_ns), pose_at(self.stamp_ns)
-        depth_m, measured_ns = self.depth, self.depth_stamp_ns
-        if depth_m is None or measured_ns is None:
-            return np.full((*self.shape, 2), np.nan, np.float32)
-        if measured_ns != self.stamp_ns:
-            depth_m = moved_depth(view, depth_m, pose_at(measured_ns), T_world_from)
-        return flow(view, depth_m, T_world_from, T_world_to)
+        return flow_of_depth(self, "left", self.depth, t_ns)
 
     def published_flow(self, t_ns: int) -> Array | None:
         """Return H×W×2 float32: the makers' flow from ``stamp_ns`` to ``t_ns``, if they tell it.
@@ -263,6 +270,20 @@ class Frame(Mapping[str, Any]):
         and is 0 where unknown. DSEC's is the map of just that interval, and is NaN where invalid.
         """
         return self.episode.published_flow.between(self.stamp_ns, t_ns)
+
+    def crop(self, top: int, left: int, height: int, width: int) -> AugmentedFrame:
+        return unchanged(self).crop(top, left, height, width)
+
+    def flip(self, swap: bool = True) -> AugmentedFrame:
+        """Mirror left to right. A stereo pair swaps sides, which keeps its disparity positive."""
+        return unchanged(self).flip(swap)
+
+    def resize(self, height: int, width: int) -> AugmentedFrame:
+        return unchanged(self).resize(height, width)
+
+    def fit(self, height: int, width: int) -> AugmentedFrame:
+        """Resize to cover this size without stretching, and keep the middle."""
+        return unchanged(self).fit(height, width)
 
     @property
     def _keys(self) -> tuple[str, ...]:
@@ -282,14 +303,15 @@ class Frame(Mapping[str, Any]):
     def _numbers(self, name: str) -> Array:
         return to_numpy(self._read(name).column(0)[0].values).copy()
 
-    def _shape_of(self, role: str) -> tuple[int, int]:
-        if camera := self.episode.views[role].camera:
-            return camera.height, camera.width
-        manifest = self.episode.manifest
-        streams = manifest.plan.rig.streams("events", "image", sensor=role)
-        records = (manifest.streams.get(stream.name) for stream in streams)
-        unknown = self.shape if role == "left" else (0, 0)
-        return next(((r.height, r.width) for r in records if r and r.width), unknown)
+    def _kept_image(self, camera: str) -> Array | None:
+        if (stamp_ns := self._value(f"{JPEG_COLUMNS[camera]}_stamp_ns")) == MISSING_NS:
+            return None
+        if (pixels := self.episode.stored.kept(stream_of("image", camera), stamp_ns)) is None:
+            raise MissingPartError(
+                f"Episode {self.episode_id} keeps the {camera} image of frame {self.frame_idx} "
+                "only as JPEG. For raw images, convert with --keep-raw."
+            )
+        return pixels.copy()
 
     def _map(self, name: str, side: str) -> Array | None:
         camera = self.episode.views[side].camera

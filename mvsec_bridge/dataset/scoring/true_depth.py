@@ -8,8 +8,6 @@ import numpy as np
 from mvsec_bridge.dataset.episode import Episode
 from mvsec_bridge.dataset.frame import Frame
 from mvsec_bridge.dataset.scoring.protocol import LeftOut, refuse
-from mvsec_bridge.episodes.format.sample_columns import to_image
-from mvsec_bridge.episodes.read.shard_reader import ShardReader
 from mvsec_bridge.geometry.lens import pixel_grid
 from mvsec_bridge.geometry.view import View
 from mvsec_bridge.model.samples import Array
@@ -47,7 +45,8 @@ def raw_depth(frame: Frame) -> tuple[Array, tuple[str, ...]] | None:
     notes = depth_notes(frame)
     if not view.rectified or (z_ratio := _raw_z_ratio(view)) is None:
         return depth_m, notes
-    if (kept_m := _kept_depth(frame.episode, stamp_ns)) is not None:
+    kept_m = frame.episode.stored.kept(stream_of("depth", "left"), stamp_ns, _SAME_NS)
+    if kept_m is not None:
         return kept_m, notes
     u, v = cv2.split(np.nan_to_num(view.event_map, nan=-2).clip(-2, 2**14))
     moved_m = cv2.remap(depth_m * z_ratio, u, v, cv2.INTER_NEAREST, borderValue=(np.nan,))
@@ -61,22 +60,3 @@ def _raw_z_ratio(view: View) -> Array | None:
     if np.array_equal(view.event_map, np.dstack(pixel_grid(width, height))):
         return None
     return (view.rays @ view.T_raw_view[2, :3]).astype(np.float32)
-
-
-def _kept_depth(episode: Episode, stamp_ns: int) -> Array | None:
-    stamps_ns, places = _kept_places(episode)
-    for at in np.flatnonzero(abs(stamps_ns - stamp_ns) < _SAME_NS):
-        shard, group, row = places[at]
-        return to_image(shard.read([group]).slice(row, 1)).pixels
-    return None
-
-
-@lru_cache(maxsize=4)
-def _kept_places(episode: Episode) -> tuple[Array, list[tuple[ShardReader, int, int]]]:
-    stamps_ns, places = [], []
-    for shard in episode.stored.shards("images"):
-        for group in range(shard.metadata.num_row_groups):
-            if found := shard.locate_streams(group).get(stream_of("depth", "left")):
-                places += [(shard, group, int(row)) for row in found[0]]
-                stamps_ns += found[1].tolist()
-    return np.array(stamps_ns, np.int64), places
