@@ -22,7 +22,7 @@ RUNS, SECONDS, EVENT_RATE, FRAMES_A_SECOND = 3, 20, 1e6, 25
 SIDES = ("left", "right")
 
 
-def write_input(bags: list[Path], path: Path, codec: int) -> None:
+def write_input(bags: list[Path], path: Path) -> None:
     """Repeat one simulated second, in DV's packets of 10 ms."""
     samples: dict[str, list] = {}
     for batch in BagSource(bags, Settings()).read(
@@ -51,39 +51,36 @@ def write_input(bags: list[Path], path: Path, codec: int) -> None:
                 yield 3 * number + 2, maker_files.imu_packet(t_us, readings)
 
     outputs = [(side, type_, "capture") for side in SIDES for type_ in ("EVTS", "FRME", "IMUS")]
-    maker_files.write_aedat4(path, outputs, packets(), codec, size=(346, 260))
+    maker_files.write_aedat4(path, outputs, packets(), size=(346, 260))
     os.sync()
 
 
 def run(work: Path) -> Table:
     simulation = recording(work, seed=71, seconds=1, event_rate=EVENT_RATE, streams="events,images")
-    path, rows = work / "stereo.aedat4", []
-    for name, codec in (("LZ4, DV's default", 1), ("zstd", 3)):
-        write_input(simulation.inputs, path, codec)
-        ours, theirs = [], []
-        for attempt in range(RUNS):
-            dataset, scripted = fresh(work), fresh(work)
-            options = ["-o", dataset, "--calibration", simulation.camchain]
-            ours.append(measure([*CLI, "convert", path, *options]))
-            theirs.append(measure([sys.executable, SCRIPT, scripted, simulation.camchain, path]))
-            if not attempt:
-                # The script does not say which camera a reading is of.
-                assert len(pq.read_table(scripted / "imu.parquet")) == len(
-                    pq.read_table(dataset / "imu")
-                )
-                (scripted / "imu.parquet").unlink()
-                check_same_content(dataset, scripted)
-            shutil.rmtree(work / "outputs")
-        our, their = (sorted(runs, key=lambda m: m.wall_s)[RUNS // 2] for runs in (ours, theirs))
-        cells = (
-            f"{m.wall_s:.2f} s, {m.cpu_s:.1f} CPU s, {m.peak_mb:,.0f} MB" for m in (their, our)
-        )
-        rows.append([name, *cells, f"{their.wall_s / our.wall_s:.1f}x"])
+    path = work / "stereo.aedat4"
+    write_input(simulation.inputs, path)
+    ours, theirs = [], []
+    for attempt in range(RUNS):
+        dataset, scripted = fresh(work), fresh(work)
+        options = ["-o", dataset, "--calibration", simulation.camchain]
+        ours.append(measure([*CLI, "convert", path, *options]))
+        theirs.append(measure([sys.executable, SCRIPT, scripted, simulation.camchain, path]))
+        if not attempt:
+            # The script does not say which camera a reading is of.
+            assert len(pq.read_table(scripted / "imu.parquet")) == len(
+                pq.read_table(dataset / "imu")
+            )
+            (scripted / "imu.parquet").unlink()
+            check_same_content(dataset, scripted)
+        shutil.rmtree(work / "outputs")
+    our, their = (sorted(runs, key=lambda m: m.wall_s)[RUNS // 2] for runs in (ours, theirs))
+    cells = (f"{m.wall_s:.2f} s, {m.cpu_s:.1f} CPU s, {m.peak_mb:,.0f} MB" for m in (their, our))
+    row = ["LZ4, DV's default", *cells, f"{their.wall_s / our.wall_s:.1f}x"]
     path.unlink()
     return Table(
         "AEDAT4",
         ["Packets", "The script", "`convert`", "Faster by"],
-        rows,
+        [row],
         f"""
 Whole processes, taking turns; the median of {RUNS} runs. The file holds {SECONDS} s of two
 simulated DAVIS346, each with {EVENT_RATE / 1e6:g} M events/s, frames and an IMU.
