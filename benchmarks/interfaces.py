@@ -56,7 +56,7 @@ def _readers(work: Path, dataset: Path) -> Iterator[Job]:
     yield "`open_dataset`", [sys.executable, "-c", READ_EVERYTHING, dataset], [dataset], fresh(work)
     page = fresh(work).with_suffix(".html")
     yield "`report`", [*CLI, "report", dataset, "-o", page], [dataset], page
-    reads = {"tum": ["frames", "poses"], "dsec": ["events_left", "events_right"]}
+    reads = {"tum": ["frames", "poses"], "dsec": ["frames", "events_left", "events_right"]}
     for layout in ("tum", "text", "dsec", "rerun"):
         output = fresh(work).with_suffix(".rrd" if layout == "rerun" else "")
         command = [*CLI, "export", dataset, "--to", layout, "-o", output]

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from mvsec_bridge.conversion.frame_view import as_viewed
 from mvsec_bridge.conversion.task import plan_for
 from mvsec_bridge.model.description import Source, TopicInfo
 from mvsec_bridge.model.errors import BridgeError
@@ -27,7 +28,8 @@ def preview(recording: Recording, settings: Settings) -> dict[str, Any]:
         "damage": [loss.detail for loss in next(source.read((), Span())).losses],
     }
     try:
-        return facts | {"plan": plan_for(source, recording, settings).to_json(), "problem": None}
+        _, plan = as_viewed(source, plan_for(source, recording, settings))
+        return facts | {"plan": plan.to_json(), "problem": None}
     except BridgeError as error:
         return facts | {"plan": None, "problem": str(error)}
 

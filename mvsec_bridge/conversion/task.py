@@ -8,6 +8,7 @@ from typing import Any
 
 from mvsec_bridge.conversion.cores import helpers_for
 from mvsec_bridge.conversion.fingerprint import ContentDigest, files_digest, recipe_digest
+from mvsec_bridge.conversion.frame_view import as_viewed
 from mvsec_bridge.conversion.holdings import Held, Holdings
 from mvsec_bridge.episodes.store.catalogue import Catalogue
 from mvsec_bridge.model.description import Source
@@ -23,8 +24,6 @@ from mvsec_bridge.pipeline.flow import Pipeline
 from mvsec_bridge.pipeline.planning import log_notes, make_plan
 from mvsec_bridge.runtime.helpers import Helpers
 from mvsec_bridge.sources.find import Recording
-from mvsec_bridge.sources.flow_file import WithFlow
-from mvsec_bridge.sources.names import flow_beside
 from mvsec_bridge.sources.sampling import pictures_across
 
 
@@ -126,10 +125,7 @@ class Task:
 
     def _open(self) -> tuple[Source, Plan, dict[str, Any]]:
         source = self.recording.open(self.settings)
-        takes_flow = self.recording.kind in ("bag", "hdf5") and "flow" not in self.settings.topics
-        if takes_flow and (flow := flow_beside(self.recording.paths)):
-            source = WithFlow(source, flow, self.settings)
-        plan = plan_for(source, self.recording, self.settings)
+        source, plan = as_viewed(source, plan_for(source, self.recording, self.settings))
         record = {
             "kind": source.description.kind,
             "files": [path.resolve().name for path in self.recording.paths],

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mvsec_bridge.dataset.stored import Store, StoredEpisode
-from mvsec_bridge.episodes.format.schema import MISSING_NS
+from mvsec_bridge.episodes.format.schema import JPEG_COLUMNS, MISSING_NS
 from mvsec_bridge.episodes.store.scratch import scratch_in
 from mvsec_bridge.export.formats import format_named
 from mvsec_bridge.export.frames import Progress, event_counts, stamps_ns
@@ -92,5 +92,5 @@ def _choose(store: Store, to: str, ids: Sequence[int]) -> list[StoredEpisode]:
 def _has(episode: StoredEpisode, part: str) -> bool:
     if part == "events":
         return bool(event_counts(episode))
-    column = "jpeg_stamp_ns" if part == "images" else "depth_stamp_ns"
-    return any(stamp_ns != MISSING_NS for stamp_ns in stamps_ns(episode, column))
+    names = (JPEG_COLUMNS["left"], JPEG_COLUMNS["vi_left"]) if part == "images" else ("depth",)
+    return any(t_ns != MISSING_NS for n in names for t_ns in stamps_ns(episode, f"{n}_stamp_ns"))

@@ -9,8 +9,9 @@ from mvsec_bridge.dataset.stored import StoredEpisode
 from mvsec_bridge.export.frames import Progress
 from mvsec_bridge.model.errors import SettingsError
 from mvsec_bridge.model.plan import Plan
-from mvsec_bridge.model.streams import STREAMS, Kind, Stream
+from mvsec_bridge.model.streams import SIDES, STREAMS, Kind, Stream
 from mvsec_bridge.sources.folders.layouts import TUM_FILES
+from mvsec_bridge.sources.hdf5.mvsec import TABLE_NAMES
 
 Write = Callable[[StoredEpisode, Path, Progress], None]
 _PICTURES: tuple[Kind, ...] = ("image", "depth", "seg")
@@ -41,13 +42,34 @@ def _in_rows(stream: Stream, plan: Plan) -> bool:
     return is_picture or stream.name in (plan.pose_stream, plan.tf_body_stream)
 
 
+def tum_camera(plan: Plan) -> str:
+    """The left camera, unless the pictures are the second pair's and the rest can go with them."""
+    camera = plan.rig.camera("vi_left")
+    is_placed = camera is not None and camera.T_cam_left is not None
+    can_move = is_placed or not (plan.depth_source or plan.pose_stream)
+    return "vi_left" if can_move and plan.rig.image_stream("left") == "image_vi_left" else "left"
+
+
 def _in_tum(stream: Stream, plan: Plan) -> bool:
     kinds = {STREAMS[name].kind for name in TUM_FILES}
-    return _in_rows(stream, plan) and stream.sensor == "left" and stream.kind in kinds
+    sensor = tum_camera(plan) if stream.kind == "image" else "left"
+    return _in_rows(stream, plan) and stream.sensor == sensor and stream.kind in kinds
 
 
 def _in_text(stream: Stream, plan: Plan) -> bool:
     return _in_rows(stream, plan) or stream.kind in ("events", "imu", "lidar")
+
+
+def _in_dsec(stream: Stream, plan: Plan) -> bool:
+    if stream.kind == "image":
+        return stream.name in map(plan.rig.image_stream, SIDES)
+    is_flow = stream.kind == "flow" and stream.rectified
+    return is_flow or stream.kind == "events" or stream.name == plan.depth_streams.get("left")
+
+
+def _in_hdf5(stream: Stream, plan: Plan) -> bool:
+    is_stored = _in_text(stream, plan) or stream.name in ("flow", *plan.camera_poses)
+    return is_stored and stream.name in TABLE_NAMES
 
 
 FORMATS = {
@@ -55,7 +77,8 @@ FORMATS = {
     "ros2": Format("bag.writing:write_ros2", None, ()),
     "tum": Format("folders:write_tum", _in_tum, ("images", "depth")),
     "text": Format("folders:write_text", _in_text, from_rows=("depth",)),
-    "dsec": Format("dsec:write_dsec", lambda stream, _: stream.kind == "events", ("events",)),
+    "dsec": Format("dsec.sequence:write_dsec", _in_dsec, ("events",), from_rows=("depth",)),
+    "hdf5": Format("mvsec.sequence:write_mvsec", _in_hdf5, from_rows=("depth",)),
     "rerun": Format(
         "rerun:write_rerun",
         lambda stream, plan: _in_rows(stream, plan) or stream.kind in ("events", "lidar"),

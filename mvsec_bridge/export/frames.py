@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from mvsec_bridge.dataset.stored import StoredEpisode
-from mvsec_bridge.episodes.format.frame_cells import row_depth
+from mvsec_bridge.episodes.format.frame_cells import decode_jpeg, row_depth
 from mvsec_bridge.episodes.format.schema import DEPTH_COLUMNS, JPEG_COLUMNS, MISSING_NS
 from mvsec_bridge.model.samples import Array, Events
 from mvsec_bridge.model.streams import SIDES, Kind, stream_of
@@ -24,6 +24,14 @@ class Picture(NamedTuple):
     camera: str
     stamp_ns: int
     content: bytes | Array
+
+
+def pixels_of(picture: Picture) -> Array:
+    if not isinstance(picture.content, bytes):
+        return picture.content
+    rgb = decode_jpeg(picture.content)
+    assert rgb is not None
+    return rgb
 
 
 def stamps_ns(episode: StoredEpisode, column: str) -> list[int]:

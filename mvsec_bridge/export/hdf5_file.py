@@ -1,4 +1,4 @@
-"""An HDF5 file that is written column by column, and that fails cleanly on a full disk."""
+"""An HDF5 file that is written piece by piece, and that fails cleanly on a full disk."""
 
 import os
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from mvsec_bridge.episodes.write.frame_pages import write_byte_planes
 from mvsec_bridge.model.samples import Array
 
 _CHUNK_ROWS = 2**15
+_TABLE_CHUNK_BYTES = 2**16
 _INDEX_BYTES = 2**16
 """More than HDF5's own structures grow by in one step."""
 
@@ -33,6 +34,32 @@ class Hdf5File:
             name, (0,), kind, maxshape=(None,), chunks=(_CHUNK_ROWS,), shuffle=True, compression=1
         )
         return Column(self, dataset)
+
+    def append(self, name: str, rows: Array, compress: bool = False) -> None:
+        """Add to a table that its first rows shape. If compressed, each row is an LZF chunk."""
+        self.claim(rows.nbytes + _TABLE_CHUNK_BYTES)
+        if name not in self._file:
+            shape = rows.shape[1:]
+            self._file.create_dataset(
+                name,
+                (0, *shape),
+                rows.dtype,
+                maxshape=(None, *shape),
+                chunks=(1 if compress else max(_TABLE_CHUNK_BYTES // rows[0].nbytes, 1), *shape),
+                compression="lzf" if compress else None,
+            )
+        table = self._file[name]
+        table.resize(len(table) + len(rows), axis=0)
+        table[-len(rows) :] = rows
+
+    def append_again(self, name: str, row: int) -> None:
+        """Repeat a row of a compressed table, without compressing it again."""
+        table = self._file[name]
+        corner = (0,) * (table.ndim - 1)
+        filter_mask, chunk = table.id.read_direct_chunk((row, *corner))
+        self.claim(len(chunk))
+        table.resize(len(table) + 1, axis=0)
+        table.id.write_direct_chunk((len(table) - 1, *corner), chunk, filter_mask)
 
     def claim(self, size_bytes: int) -> None:
         _fill(self._path, self._file.id.get_filesize() + size_bytes + _INDEX_BYTES)
@@ -73,7 +100,8 @@ class Column:
 def create_hdf5(path: Path) -> Iterator[Hdf5File]:
     # HDF5 writes its first bytes as it creates the file, so see beforehand that there is room.
     _fill(path, _INDEX_BYTES)
-    with h5py.File(path, "w") as file:
+    # A cache of chunks would put writes off, past the room that was claimed for them.
+    with h5py.File(path, "w", rdcc_nbytes=0) as file:
         (hdf5 := Hdf5File(path, file)).claim(0)
         yield hdf5
         file.flush()

@@ -11,6 +11,8 @@ from mvsec_bridge.model.samples import Array
 
 # Two points belong to different surfaces if one is nearer by this factor.
 _APART = 1.04
+SEMI_DENSE_PX = 2
+"""The ``spacing_px`` of depth that was gathered from many lidar sweeps."""
 
 
 def carry_depth(

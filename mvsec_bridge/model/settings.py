@@ -163,6 +163,12 @@ class Settings:
         (), _paths, "A camchain, a *_calib.zip, or camera_info files as LEFT,RIGHT."
     )
     rectify: bool = _setting(True, _flag, "Rectify. Without it, rows describe the raw camera.")
+    view: str = _setting(
+        "events",
+        _choice("events", "frames"),
+        "The rows' camera: events, or frames for RGB-D of the second pair, without events.",
+        "files",
+    )
     anchor: str = _setting(
         "auto",
         _choice("auto", "depth", "lidar", "image", "clock"),

@@ -13,7 +13,7 @@ from mvsec_bridge.model.description import Source
 from mvsec_bridge.model.errors import InputError
 from mvsec_bridge.model.settings import Settings
 from mvsec_bridge.sources.datasets.downloads import LIDAR_BAG, downloads_at, sequences
-from mvsec_bridge.sources.names import split_name, split_side, truth_beside
+from mvsec_bridge.sources.names import flow_beside, flow_owner, split_name, split_side, truth_beside
 
 # The test for each kind of input, and its source. Each is imported only if it comes to that.
 _KINDS = {
@@ -55,6 +55,10 @@ class Recording:
         is_named = any(self.sequence in str(path) for path in self.paths)
         return " + ".join(map(str, self.paths)) + (episode if is_named else f", {self.sequence}")
 
+    @property
+    def flow_file(self) -> Path | None:
+        return flow_beside(self.paths) if self.kind in ("bag", "hdf5") else None
+
     def open(self, settings: Settings) -> Source:
         if self.problem:
             raise InputError(self.problem)
@@ -65,6 +69,8 @@ class Recording:
         if len(self.paths) == 1 and (truth := truth_beside(self.paths[0])):
             note = f"{truth.name} lies beside the input. Give it too, to have it read."
             source.description.notes.append(note)
+        if "flow" not in settings.topics and (flow := self.flow_file):
+            source = _load("sources.flow_file:WithFlow")(source, flow, settings)
         return source
 
 
@@ -74,6 +80,10 @@ def find_recordings(inputs: Sequence[Path], merge: bool = False) -> list[Recordi
     for path in inputs:
         for recording in _look_at(path):
             found.setdefault(recording.paths[0].resolve(), recording)
+    # A shell pattern such as X_* names the flow too.
+    if any(map(flow_owner, inputs)):
+        for flow in filter(None, [recording.flow_file for recording in found.values()]):
+            found.pop(flow.resolve(), None)
     grouped = _as_sequences(list(found.values()))
     if merge and len(grouped) > 1:
         return [_joined(grouped)]
@@ -118,6 +128,8 @@ def _look_at(path: Path) -> list[Recording]:
             return list(_search(path, 1)) or [_bad(path, f"holds no recording. {_ADVICE}")]
     except InputError as error:
         return [Recording((path,), "", problem=str(error))]
+    if flow_owner(path):
+        return [_bad(path, "is flow alone. Put it beside its bags or HDF5 files, and give those.")]
     return [_bad(path, f"is not a recording. {_ADVICE}")]
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from mvsec_bridge.model.samples import Array
+from mvsec_bridge.model.samples import Array, Poses
 
 Parts = Sequence[Any] | Array
 """The values of a pose as 7 floats or as 7 arrays. For a single pose, floats are far quicker."""
@@ -66,6 +66,13 @@ def is_valid(values: Array) -> Array:
     """Tell which poses can be used. Trackers send NaN or a zero quaternion when they are lost."""
     largest = np.abs(values[:, 3:]).max(axis=1, initial=0)
     return np.isfinite(values).all(axis=1) & (largest > 1e-6) & (largest < 1e100)
+
+
+def moved_poses(poses: Poses, T_body_camera: Array) -> Poses:
+    """Poses that are no poses, as a tracker writes when it is lost, stay as they are."""
+    values, valid = poses.values.copy(), is_valid(poses.values)
+    values[valid] = from_matrices(to_matrices(values[valid]) @ T_body_camera)
+    return Poses(poses.t_ns, values, poses.frame_id)
 
 
 class PoseTrack:

@@ -1,15 +1,21 @@
-"""MVSEC's published flow, from the files beside a recording to ``frame.published_flow``."""
+"""Published flow, from the files beside a recording to ``frame.published_flow``."""
+
+import tracemalloc
 
 import h5py
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from support.bag_files import START_NS
+from support.sequences import Dsec
 from support.small_rigs import STAMPS_NS, blank, events, write_rig
 
 import mvsec_bridge
 from mvsec_bridge.conversion.result import IncompleteError
+from mvsec_bridge.export.dataset import export
 from mvsec_bridge.model.errors import InputError
+from mvsec_bridge.model.settings import Settings
+from mvsec_bridge.sources.find import find_recordings
 
 WIDTH, HEIGHT = SIZE = 48, 40
 SECONDS = np.array(STAMPS_NS) / 1e9
@@ -96,6 +102,15 @@ def test_each_frame_keeps_its_flow_in_a_part_in_cut_episodes_and_when_converted_
         np.testing.assert_allclose(frame.published_flow(frame.stamp_ns + 10 * MS), expected, 1e-6)
 
 
+def test_flow_may_be_named_among_the_inputs_or_left_out(tmp_path):
+    inputs = [write_bag(tmp_path), write_npz(tmp_path, name="Walk1_GT_flow_dist-002.npz")]
+    assert converted(inputs, tmp_path / "with").episodes[0].published_flow
+    frame = converted(inputs, tmp_path / "without", topics={"flow": "none"})[0]
+    assert frame.published_flow(frame.stamp_ns + MS) is None
+    with pytest.raises(InputError, match="flow alone"):
+        converted(inputs[1], tmp_path / "alone")
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
@@ -120,3 +135,43 @@ def test_damage_is_named_and_the_rest_is_converted(tmp_path):
     episode = mvsec_bridge.open_dataset(tmp_path / "out").episodes[0]
     assert len(episode) == 20
     assert "flow_dist.npz is damaged" in episode.manifest.losses[0].detail
+
+
+def test_the_file_is_read_a_map_at_a_time(tmp_path):
+    maps = np.zeros((200, 2, 100, 100))
+    write_npz(tmp_path, maps, SECONDS[0] + np.arange(200) * 0.05, np.savez_compressed)
+    source = find_recordings([write_bag(tmp_path)])[0].open(Settings())
+    tracemalloc.start()
+    count = sum(len(batch.arrivals) for batch in source.read(["flow"]))
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert count == 200
+    assert peak_bytes < maps.nbytes / 10
+
+
+def test_dsec_gives_the_map_of_just_that_interval_with_invalid_pixels_marked(tmp_path):
+    dsec = Dsec(tmp_path / "thun_00_a", rows=4)
+    codes = dsec.write_flow()
+    mvsec_bridge.convert(dsec.folder, tmp_path / "out", start=0.15)
+    episode = mvsec_bridge.open_dataset(tmp_path / "out").episodes[0]
+    frame, flow = episode[0], episode.published_flow
+    assert (flow.grid, len(flow), frame.stamp_ns) == ("rectified", 2, dsec.stamps_us[4] * 1000)
+    for end_us in dsec.stamps_us[[2, 6]]:
+        red_green_blue = codes[dsec.stamps_us[4], end_us]
+        expected = (red_green_blue[..., :2] - 32768.0) / 128
+        expected[red_green_blue[..., 2] == 0] = np.nan
+        np.testing.assert_array_equal(frame.published_flow(end_us * 1000), expected)
+    assert frame.published_flow(frame.stamp_ns + 50 * MS) is None
+    assert episode[1].published_flow(episode[1].stamp_ns + 100 * MS) is None
+
+    (dsec.folder / "flow/forward/000000.png").unlink()
+    with pytest.raises(InputError, match=r"gives 2 intervals.*flow_forward=none"):
+        mvsec_bridge.convert(dsec.folder, tmp_path / "other")
+
+
+def test_the_hdf5_export_holds_the_maps_as_they_came(tmp_path):
+    converted(write_input(tmp_path, "bag"), tmp_path / "out")
+    export(tmp_path / "out", "hdf5", tmp_path / "hdf5")
+    with h5py.File(tmp_path / "hdf5/walk1_gt.hdf5") as file:
+        np.testing.assert_array_equal(file["davis/left/flow_dist"], MAPS, strict=True)
+        np.testing.assert_allclose(file["davis/left/flow_dist_ts"], SECONDS, rtol=0, atol=5e-7)

@@ -172,7 +172,7 @@ def test_dsec_layout(dataset, tmp_path):
             for name in "xyp":
                 np.testing.assert_array_equal(file[f"events/{name}"], getattr(events, name))
             assert [file[f"events/{name}"].dtype.str for name in "txyp"] == [
-                "<u4",
+                "<i8",
                 "<u2",
                 "<u2",
                 "|u1",
@@ -282,7 +282,7 @@ def test_nothing_is_overwritten(dataset, tmp_path):
     assert (tmp_path / "empty" / "rgb.txt").exists()
 
 
-@pytest.mark.parametrize("to", ["text", "dsec", "rerun"])
+@pytest.mark.parametrize("to", ["text", "dsec", "hdf5", "rerun"])
 def test_a_failed_write_leaves_nothing(dataset, tmp_path, to):
     if to == "rerun":
         pytest.importorskip("rerun")

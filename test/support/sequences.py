@@ -78,6 +78,20 @@ class Dsec:
                 disparity[:10] = 0
                 self._write(f"disparity/event/{index:06d}.png", disparity)
 
+    def write_flow(self):
+        """Write random maps from the first and the third row, and return them by interval."""
+        random, codes = np.random.default_rng(0), {}
+        for direction, step_us in (("forward", 100_000), ("backward", -100_000)):
+            lines = "# from_timestamp_us, to_timestamp_us\n"
+            for index in (0, 4):
+                interval = self.stamps_us[index], self.stamps_us[index] + step_us
+                shape = (*self._lens(0).size[::-1], 3)
+                codes[interval] = random.integers(0, (2**16, 2**16, 2), shape).astype(np.uint16)
+                self._write(f"flow/{direction}/{index:06d}.png", codes[interval][..., ::-1])
+                lines += "{}, {}\n".format(*interval)
+            self._write(f"flow/{direction}_timestamps.txt", lines)
+        return codes
+
     def T_world_rect(self, number, t_ns):
         places, T_cam_cam0 = self._file["extrinsics"], np.eye(4)
         for n in range(number):

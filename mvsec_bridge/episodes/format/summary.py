@@ -80,7 +80,10 @@ def _pictures_not_kept(total: Ledger) -> Iterator[str]:
 
 def _unread(total: Ledger, manifests: Sequence[Manifest]) -> Iterator[str]:
     known = {topic for manifest in manifests for topic in manifest.plan.rig.topics.values()}
-    for is_known, remedy in ((True, "--keep-raw stores them"), (False, "--topics maps them")):
+    unknown = "--topics maps them"
+    if any(manifest.plan.settings.view == "frames" for manifest in manifests):
+        unknown = "--view frames stores no events, and only what describes its own cameras"
+    for is_known, remedy in ((True, "--keep-raw stores them"), (False, unknown)):
         if topics := sorted(topic for topic in total.unread if (topic in known) == is_known):
             yield f"Not read ({remedy}):"
         for topic in topics:

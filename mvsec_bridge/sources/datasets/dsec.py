@@ -14,6 +14,7 @@ from mvsec_bridge.model.samples import Array
 from mvsec_bridge.model.settings import ns_to_seconds
 from mvsec_bridge.model.streams import SECOND_PAIR, SIDES, stream_of
 from mvsec_bridge.sources.datasets.downloads import LIDAR_BAG
+from mvsec_bridge.sources.datasets.dsec_flow import FLOW_FOLDERS, open_flow
 from mvsec_bridge.sources.datasets.pictures import numbered_pictures, sixteen_bit
 from mvsec_bridge.sources.datasets.source import SequenceSource
 from mvsec_bridge.sources.datasets.streams import bag_streams
@@ -41,6 +42,8 @@ class DsecSource(SequenceSource):
             times = "images/timestamps.txt"
             self._add(stream, partial(numbered_pictures, stream, self._tree, folder, times))
         self._add_disparity()
+        for stream in FLOW_FOLDERS:
+            self._add(stream, partial(open_flow, stream, self._tree))
         self.description.anchor = "depth" if "depth_rect_left" in self._stored else "image"
         if LIDAR_BAG in self._tree and self._stored:
             self._add_lidar_bag()

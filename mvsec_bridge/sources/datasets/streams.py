@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from mvsec_bridge.model.samples import Array, CameraInfo, Loss, Poses, Snapshot,
 from mvsec_bridge.model.settings import Settings, Span
 from mvsec_bridge.sources.bag import BagSource
 from mvsec_bridge.sources.interleave import StoredStream, Window, run_ahead
-from mvsec_bridge.sync.poses import from_matrices, is_valid, to_matrices
+from mvsec_bridge.sync.poses import moved_poses
 
 # A bag is searched by the time of recording, which is not quite its messages' own.
 _RECORDING_LAG_NS = 10**9
@@ -81,12 +81,8 @@ class Changed:
 
 
 def camera_poses(body_poses: StoredStream, T_body_camera: Array) -> Changed:
-    """Poses that are no poses, as a tracker writes when it is lost, stay as they are."""
-
     def move(poses: Timed) -> Poses:
         assert isinstance(poses, Poses)
-        values, valid = poses.values.copy(), is_valid(poses.values)
-        values[valid] = from_matrices(to_matrices(values[valid]) @ T_body_camera)
-        return replace(poses, values=values, child_frame_id="")
+        return moved_poses(poses, T_body_camera)
 
     return Changed(body_poses.info, body_poses, move)

@@ -13,7 +13,7 @@ from mvsec_bridge.sources.names import names_from_path
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _PROPHESEE_EVENTS = "/CD/events"
-_NAMES = {
+TABLE_NAMES = {
     name: stream.topics[0]
     for name, stream in STREAMS.items()
     if stream.topics and stream.kind not in ("camera_info", "tf") and name != "cust_imu"
@@ -42,7 +42,7 @@ class Hdf5Source:
                 "metavision_file_to_csv and put the line 'x,y,p,t[us]' at its top."
             )
         tables = {}
-        for stream, name in {**_NAMES, **settings.topics}.items():
+        for stream, name in {**TABLE_NAMES, **settings.topics}.items():
             if name in datasets:
                 tables[stream] = Table(
                     stream, datasets[name], datasets.get(f"{name}_ts"), settings.depth_scale
@@ -55,7 +55,7 @@ class Hdf5Source:
         self._tables = {stream: table for stream, table in tables.items() if table.info.count}
         if not self._tables:
             raise InputError(
-                f"{self.files[0]} has no rows under a name such as {_NAMES['events_left']}; "
+                f"{self.files[0]} has no rows under a name such as {TABLE_NAMES['events_left']}; "
                 f"it holds {', '.join(datasets) or 'nothing':.300}. Map them with --topics."
             )
         streams = {stream: table.info for stream, table in self._tables.items()}
@@ -66,7 +66,7 @@ class Hdf5Source:
             if name not in used and not name.endswith("_ts")
         ]
         scene, trajectory, dataset = names_from_path(self.files[0])
-        as_mvsec = [stream for stream, info in streams.items() if info.name in _NAMES.values()]
+        as_mvsec = [stream for stream, info in streams.items() if info.name in TABLE_NAMES.values()]
         depths = [stream for stream in streams if STREAMS[stream].kind == "depth"]
         self.description = Description(
             "hdf5",

@@ -11,7 +11,10 @@ from mvsec_bridge.cli.progress import progress_bar
 
 def command(
     dataset: Annotated[Path, typer.Argument(help="A dataset from convert or record.")],
-    to: Annotated[str, typer.Option(help="One of bag (ROS 1), ros2, tum, text, dsec or rerun.")],
+    to: Annotated[
+        str,
+        typer.Option(help="One of bag (ROS 1), ros2, tum, text, dsec, hdf5 (MVSEC's) or rerun."),
+    ],
     output: Annotated[
         Path, typer.Option("--output", "-o", help="A new folder, or one episode's new file.")
     ],

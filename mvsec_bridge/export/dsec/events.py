@@ -1,6 +1,7 @@
 """An episode's events in the layout of DSEC."""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,17 +17,26 @@ from mvsec_bridge.model.streams import stream_of
 log = logging.getLogger(__name__)
 
 
-def write_dsec(episode: StoredEpisode, folder: Path, progress: Progress) -> None:
+def event_span_us(episode: StoredEpisode, side: str) -> tuple[int, int]:
+    """Return the times of a camera's first and last event, but for outliers."""
+    _, end_ns = episode.regular_span_ns(stream_of("events", side))
+    first, last = next(episode.regular_events(side)), episode.last_events(side, end_ns, 1)
+    return int(first.t_ns[0]) // 1000, int(last.t_ns[0]) // 1000
+
+
+def write_events(
+    episode: StoredEpisode, folder: Path, reach_us: Sequence[int], progress: Progress
+) -> None:
+    """The index also covers the times ``reach_us``, at which loaders will look events up."""
     sides = event_counts(episode)
+    spans_us = {side: event_span_us(episode, side) for side in sides}
     # Both cameras share one offset, so that their indexes count the same milliseconds.
-    offset_us = min(int(next(episode.regular_events(side)).t_ns[0]) for side in sides) // 1000
+    offset_us = min([*(first_us for first_us, _ in spans_us.values()), *reach_us])
     total = sum(sides.values())
     done = finer = 0
     for side in sides:
         (place := folder / "events" / side).mkdir(parents=True)
-        _, end_ns = episode.regular_span_ns(stream_of("events", side))
-        last_ns = int(episode.last_events(side, end_ns, 1).t_ns[0])
-        span_us = last_ns // 1000 - offset_us
+        span_us = max([spans_us[side][1], *reach_us]) - offset_us
         if span_us > MAX_DSEC_SECONDS * 10**6:
             raise DatasetError(
                 f"The {side} events of episode {episode.id} span {span_us // 10**6} s, over the "
@@ -34,8 +44,8 @@ def write_dsec(episode: StoredEpisode, folder: Path, progress: Progress) -> None
             )
         with create_hdf5(place / "events.h5") as file:
             file.put("t_offset", np.array(offset_us, np.int64))
-            time_type = np.uint32 if span_us < 2**32 else np.int64
-            types = {"t": time_type, "x": np.uint16, "y": np.uint16, "p": np.uint8}
+            # Under NumPy 2, DSEC's loader overflows when it adds t_offset to uint32 times.
+            types = {"t": np.int64, "x": np.uint16, "y": np.uint16, "p": np.uint8}
             columns = {name: file.column(f"events/{name}", kind) for name, kind in types.items()}
             index = file.column("ms_to_idx", np.uint64)
             for events in episode.regular_events(side):
@@ -51,7 +61,7 @@ def write_dsec(episode: StoredEpisode, folder: Path, progress: Progress) -> None
                 done += len(events)
                 progress(done / total)
             # DSEC's slicer looks up the millisecond after a window's end.
-            index.append(np.array([columns["t"].rows]))
+            index.append(np.full(span_us // 1000 + 2 - index.rows, columns["t"].rows))
             for column in (*columns.values(), index):
                 column.close()
         _write_map(episode, side, place / "rectify_map.h5")

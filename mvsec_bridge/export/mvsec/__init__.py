@@ -1,0 +1,1 @@
+"""The layout of MVSEC's HDF5 release."""

@@ -1,0 +1,48 @@
+"""DSEC's published flow: 16-bit PNGs, and a list of the interval that each covers."""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+
+from mvsec_bridge.model.errors import InputError
+from mvsec_bridge.model.samples import Array, Flow, Image, Loss, Timed
+from mvsec_bridge.sources.datasets.pictures import Pictures, numbered_files, read_times_ns
+from mvsec_bridge.sources.datasets.tree import Tree
+from mvsec_bridge.sources.interleave import Window
+from mvsec_bridge.wire.faults import EncodingError
+
+FLOW_FOLDERS = {"flow_forward": "flow/forward", "flow_backward": "flow/backward"}
+
+
+class FlowPictures:
+    def __init__(self, pictures: Pictures, durations_ns: list[int]) -> None:
+        self.info, self._pictures, self._durations_ns = pictures.info, pictures, durations_ns
+
+    def read(self, window: Window, pool: Executor) -> Iterator[Timed | Loss]:
+        for item in self._pictures.read(window, pool):
+            if isinstance(item, Image):
+                duration_ns = self._durations_ns[item.index]
+                item = Flow(item.stamp_ns, item.pixels, index=item.index, duration_ns=duration_ns)
+            yield item
+
+
+def open_flow(stream: str, tree: Tree) -> FlowPictures | None:
+    folder = FLOW_FOLDERS[stream]
+    if not (names := tree.names(folder, (".png",))):
+        return None
+    times = f"{folder}_timestamps.txt"
+    rows = read_times_ns(tree.take(times), "from to") if times in tree else []
+    # The files' numbers have gaps, so they cannot tell which one is missing.
+    if len(rows) != len(names):
+        raise InputError(
+            f"{tree.take(names[0]).label} is one of {len(names)} flow maps, but {times} gives "
+            f"{len(rows)} intervals. Download both, or leave them out with --topics {stream}=none."
+        )
+    files = numbered_files(tree, folder, len(rows), times)
+    pictures = Pictures(stream, folder, [start_ns for start_ns, _ in rows], files, _checked)
+    return FlowPictures(pictures, [end_ns - start_ns for start_ns, end_ns in rows])
+
+
+def _checked(pixels: Array) -> Array:
+    if pixels.shape[2:] != (3,) or pixels.dtype.name != "uint16":
+        raise EncodingError(f"it is {pixels.dtype} {pixels.shape}. Save flow as a 16-bit RGB PNG.")
+    return pixels
