@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from mvsec_bridge.model.calibration import Calibration
+from mvsec_bridge.model.drift import Segment
 from mvsec_bridge.model.samples import Batch
 from mvsec_bridge.model.settings import Span
 
@@ -52,6 +53,8 @@ class Description:
     """One-to-one pairs of unshifted stamps, which replace the nearest-sample rule for depth."""
     time_offsets_ns: Mapping[str, int] = field(default_factory=dict)
     """Offsets that hold unless the settings give others. ``read`` does not apply them."""
+    drifts: Mapping[str, tuple[Segment, ...]] = field(default_factory=dict)
+    """Corrections that an earlier conversion found. ``read`` does not apply them."""
     notes: list[str] = field(default_factory=list)
     """What the user should know of this input, one line each."""
     follows_given_calibration: bool = False

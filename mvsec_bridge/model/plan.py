@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 
 from mvsec_bridge.model.calibration import CAMERA_INFO_ORIGIN, parse_calibration
+from mvsec_bridge.model.drift import Drift, Segment
 from mvsec_bridge.model.names import without_folders
 from mvsec_bridge.model.rig import Rig
 from mvsec_bridge.model.samples import Array
@@ -47,6 +48,8 @@ class _Choices:
     time_offsets_ns: dict[str, OffsetNs] = field(default_factory=dict)
     """Every offset that is added to stamps: the user's and the calibration's."""
     user_time_offsets_ns: dict[str, OffsetNs] = field(default_factory=dict)
+    drifts: dict[str, tuple[Segment, ...]] = field(default_factory=dict)
+    """What is added to a stream's stamps after its offset. Outliers get none of it."""
     keep_raw: bool = False
     gravity: Direction | None = None
     notes: tuple[str, ...] = ()
@@ -102,6 +105,11 @@ class Plan(_Choices):
         if stream not in self.time_offsets_ns and STREAMS[stream].kind == "triggers":
             stream = stream_of("events", STREAMS[stream].sensor)
         return self.time_offsets_ns.get(stream, 0)
+
+    def drift(self, stream: str) -> Drift:
+        if stream not in self.drifts and STREAMS[stream].kind == "triggers":
+            stream = stream_of("events", STREAMS[stream].sensor)
+        return self.drifts.get(stream, ())
 
     def extend(self, wider: "Plan", heard: Collection[str]) -> None:
         """Take in the streams of a plan for more topics, and its sources for the empty columns.

@@ -202,6 +202,18 @@ class Loss(NamedTuple):
     detail: str
 
 
+class Readings(NamedTuple):
+    """Messages' times on two clocks: as stamped, and the host's.
+
+    For event packets these are the first event and the header. For all else, header and arrival.
+    """
+
+    stream: str
+    times_ns: list[tuple[int, int]]
+    has_restarted: bool = False
+    """Whether the camera's driver began again with the first of them."""
+
+
 @dataclass(slots=True)
 class Batch:
     """A short stretch of a recording, in order of arrival. ``progress`` runs from 0 to 1."""
@@ -211,3 +223,5 @@ class Batch:
     progress: float = 0.0
     are_outliers: bool = False
     """Whether the samples' stamps are already known to be wrong."""
+    readings: list[Readings] = field(default_factory=list)
+    """Only a rig whose left camera sends EventPackets has any."""

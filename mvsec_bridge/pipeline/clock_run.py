@@ -26,6 +26,7 @@ from mvsec_bridge.pipeline.pictures import ImageBits, PicturesAcross, PictureSiz
 from mvsec_bridge.pipeline.render import Renderer
 from mvsec_bridge.pipeline.sinks import OpenSink
 from mvsec_bridge.sync.clocks import ClockMonitor, offset_warning
+from mvsec_bridge.sync.drift.follower import DriftFollower
 from mvsec_bridge.sync.match import Match
 from mvsec_bridge.sync.synchroniser import Rules, Synchroniser
 
@@ -88,7 +89,9 @@ class ClockRun:
         notices: Notices,
         pictures_across: PicturesAcross | None,
         live: bool,
+        follower: DriftFollower,
     ) -> None:
+        self.follower = follower
         self.clocks = ClockMonitor(plan.settings.max_lag_ns // 2, plan.time_offsets_ns)
         self.spans_ns: dict[str, tuple[int, int]] = {}
         self.counts_from_zero = False

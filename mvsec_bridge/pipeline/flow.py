@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 
 from mvsec_bridge.model.errors import InputError
 from mvsec_bridge.model.limits import MAX_WAITING_BYTES
@@ -13,6 +14,8 @@ from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.pipeline.clock_run import ClockRun, MakeSynchroniser, Notices
 from mvsec_bridge.pipeline.pictures import PicturesAcross
 from mvsec_bridge.pipeline.sinks import OpenSink
+from mvsec_bridge.sync.drift.envelope import Delays
+from mvsec_bridge.sync.drift.follower import DriftFollower, DriftMark
 from mvsec_bridge.sync.synchroniser import Synchroniser
 from mvsec_bridge.sync.timeline import Placed, Timeline
 
@@ -40,6 +43,9 @@ class Pipeline:
         self._pictures_across = pictures_across
         self._latched: dict[tuple[str, str], tuple[str, CameraInfo | Poses]] = {}
         self._runs: dict[int, ClockRun] = {}
+        self._delays = Delays()
+        # Live, a plan's drifts are those of the run that a mark interrupted.
+        self._given_drifts = {} if live else plan.drifts
         self._run(0)
 
     @property
@@ -56,6 +62,13 @@ class Pipeline:
     def first_indexes(self) -> dict[str, int]:
         return self._newest.first_indexes
 
+    def mark_drift(self) -> DriftMark:
+        return DriftMark(self._delays, self._newest.follower.progress)
+
+    def resume_drift(self, mark: DriftMark) -> None:
+        self._delays = mark.delays
+        self._newest.follower = DriftFollower(self.plan, mark.delays, mark.progress)
+
     def lag_ns(self) -> dict[str, int]:
         """By stream, how far its last stamp is behind the anchor's, or else the newest."""
         last_ns = {stream: last for stream, (_, last) in self._newest.spans_ns.items()}
@@ -67,6 +80,8 @@ class Pipeline:
         self._newest.extend(wider, self._latched.values())
 
     def feed(self, batch: Batch) -> None:
+        for readings in batch.readings:
+            self._delays.add(readings, self.plan.offset_ns(readings.stream))
         for stream, sample, arrival_ns in batch.arrivals:
             # Triggers come with a camera's events, so they are decoded even when not wanted.
             if self.plan.settings.topics.get(stream) == "":
@@ -110,7 +125,8 @@ class Pipeline:
         if number not in self._runs:
             if number:
                 log.info("The clock jumped, so a new episode begins.")
-                self.plan = self.next_plan() if self.next_plan else self.plan
+                plan = self.next_plan() if self.next_plan else self.plan
+                self.plan = replace(plan, drifts=self._given_drifts)
             self._runs[number] = run = ClockRun(
                 self.plan,
                 self._open_sinks,
@@ -118,6 +134,7 @@ class Pipeline:
                 self._notices,
                 self._pictures_across,
                 self._live,
+                DriftFollower(self.plan, self._delays),
             )
             run.counts_from_zero = number > 0
             for stream, sample in self._latched.values():
@@ -140,6 +157,8 @@ class Pipeline:
     def _deliver(self, placed: Placed) -> None:
         number, stream, sample, role, arrival_ns = placed
         run = self._run(number)
+        if role != "outlier":
+            sample = run.follower.corrected(stream, sample)
         if role == "neighbour":
             run.add_neighbour(stream, sample)
         else:

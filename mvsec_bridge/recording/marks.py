@@ -13,6 +13,7 @@ from mvsec_bridge.pipeline.dataset_sink import DatasetSink, WriterMark
 from mvsec_bridge.recording.entries import Types
 from mvsec_bridge.recording.planner import Planner
 from mvsec_bridge.recording.session import Session, Taken
+from mvsec_bridge.sync.drift.follower import DriftMark
 from mvsec_bridge.wire.batches import DecoderMark
 
 
@@ -23,6 +24,7 @@ class SessionMark(msgspec.Struct):
     last_packets: dict[str, Taken]
     first_messages: Taken
     late_streams: set[str]
+    drift: DriftMark
 
     @staticmethod
     def of(session: Session) -> "SessionMark":
@@ -38,12 +40,14 @@ class SessionMark(msgspec.Struct):
             session.last_packets,
             session.first_messages,
             session.late_streams,
+            session.pipeline.mark_drift(),
         )
 
     def resume(self, planner: Planner, writer: DatasetSink) -> Session:
         session = Session(planner, self.types, Plan.from_json(json.loads(self.plan)), writer)
         session.decoder.resume(self.decoder)
         session.resume(self.last_packets)
+        session.pipeline.resume_drift(self.drift)
         session.first_messages, session.late_streams = self.first_messages, self.late_streams
         return session
 

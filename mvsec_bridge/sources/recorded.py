@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from mvsec_bridge.episodes.format.latched import unlatch
 from mvsec_bridge.episodes.format.layout import manifest_path
@@ -13,6 +14,7 @@ from mvsec_bridge.episodes.read.reader import EpisodeReader
 from mvsec_bridge.episodes.read.replay import Replay
 from mvsec_bridge.episodes.store.verify import check_shard
 from mvsec_bridge.model.description import MOVED_ROWS_NOTE, Description, TopicInfo
+from mvsec_bridge.model.drift import Drift, corrected_ns, restamped, uncorrected_ns
 from mvsec_bridge.model.errors import InputError, SettingsError
 from mvsec_bridge.model.samples import Arrival, Batch, Loss, Timed, shifted
 from mvsec_bridge.model.settings import Settings, Span
@@ -25,21 +27,28 @@ _DERIVED = ("tf_pose", "lidar_odometry")
 
 @dataclass
 class _Stored:
-    """One stream, with the stamps that it had before ``offset_ns`` was added for storage."""
+    """One stream, with the stamps that it had before its offset and its drift were added."""
 
     info: TopicInfo
     samples: Callable[[int, int], Iterator[Timed]]
     offset_ns: int
+    drift: Drift
 
     def read(self, window: Window, pool: Executor) -> Iterator[Timed]:
-        start_ns = -(2**63) if window.start_ns is None else window.start_ns + self.offset_ns
-        end_ns = 2**63 - 1 if window.end_ns is None else window.end_ns + self.offset_ns
+        start_ns = -(2**63) if window.start_ns is None else self._stored_ns(window.start_ns)
+        end_ns = 2**63 - 1 if window.end_ns is None else self._stored_ns(window.end_ns)
         for sample in self.samples(start_ns, end_ns):
-            yield shifted(sample, -self.offset_ns) if self.offset_ns else sample
+            yield restamped(sample, self.original_ns) if self.offset_ns or self.drift else sample
+
+    def original_ns(self, stored_ns: Any) -> Any:
+        return uncorrected_ns(self.drift, stored_ns) - self.offset_ns
+
+    def _stored_ns(self, t_ns: int) -> int:
+        return corrected_ns(self.drift, t_ns + self.offset_ns)
 
 
 class RecordedSource:
-    """The episode's calibration and time offsets hold, unless the settings give others."""
+    """The episode's calibration, time offsets and drifts hold, unless the settings give others."""
 
     def __init__(self, paths: Sequence[Path], settings: Settings, episode_id: int) -> None:
         self._dataset = dataset = Path(paths[0])
@@ -72,6 +81,7 @@ class RecordedSource:
             tf_body_stream=plan.tf_body_stream,
             gravity=plan.gravity,
             time_offsets_ns=plan.user_time_offsets_ns,
+            drifts={s: drift for s, drift in plan.drifts.items() if s in streams},
             notes=[note for note in plan.notes if note == MOVED_ROWS_NOTE],
         )
         # Images lead depth unasked only where the rig has that convention, as TUM's has.
@@ -126,13 +136,14 @@ class RecordedSource:
 
     def _open(self, stream: str) -> _Stored:
         record = self._manifest.streams[stream]
-        offset_ns = self._manifest.plan.offset_ns(stream)
+        offset_ns, drift = self._manifest.plan.offset_ns(stream), self._manifest.plan.drift(stream)
         first_ns, last_ns = (
-            None if t_ns is None else t_ns - offset_ns for t_ns in (record.first_ns, record.last_ns)
+            None if t_ns is None else uncorrected_ns(drift, t_ns) - offset_ns
+            for t_ns in (record.first_ns, record.last_ns)
         )
         name = record.topic or stream
         info = TopicInfo(name, TABLE_OF[stream].name, record.written, first_ns, last_ns)
-        return _Stored(info, lambda *span: self._replay.samples(stream, *span), offset_ns)
+        return _Stored(info, lambda *span: self._replay.samples(stream, *span), offset_ns, drift)
 
     def _pair_depth(self) -> dict[int, int]:
         images_ns, depths_ns = (

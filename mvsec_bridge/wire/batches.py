@@ -7,7 +7,16 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from mvsec_bridge.model.errors import SettingsError
-from mvsec_bridge.model.samples import Arrival, Batch, CameraInfo, Loss, Sample, Snapshot, Triggers
+from mvsec_bridge.model.samples import (
+    Arrival,
+    Batch,
+    CameraInfo,
+    Loss,
+    Readings,
+    Sample,
+    Snapshot,
+    Triggers,
+)
 from mvsec_bridge.model.streams import STREAMS, stream_of
 from mvsec_bridge.wire import types
 from mvsec_bridge.wire.camera_info import decode_camera_info
@@ -19,6 +28,7 @@ from mvsec_bridge.wire.faults import WireError
 from mvsec_bridge.wire.fields import Data
 from mvsec_bridge.wire.images import decode_compressed_image, decode_image
 from mvsec_bridge.wire.series import decode_imu, decode_poses
+from mvsec_bridge.wire.stamps import first_stamp_ns
 from mvsec_bridge.wire.triggers import decode_dv_triggers
 
 
@@ -55,6 +65,7 @@ class BatchDecoder:
         self._series: dict[str, Callable[..., Sequence[Sample]]] = {}
         self._singles: dict[str, Callable[[Data], Snapshot | CameraInfo]] = {}
         self._counts: dict[str, int] = {}
+        self._ros1: dict[str, bool] = {}
 
     def add_stream(self, stream: str, topic: str, type_name: str, ros1: bool) -> None:
         """Say how a stream is serialised. Saying so again keeps its counts and its clock."""
@@ -64,7 +75,7 @@ class BatchDecoder:
                 f"{topic} has the type {type_name}, which cannot feed {stream}. "
                 f"Map {stream} to a topic that holds {kind} messages."
             )
-        self._topics[stream] = topic
+        self._topics[stream], self._ros1[stream] = topic, ros1
         if layout == types.EVENT_ARRAY:
             self._series[stream] = partial(decode_event_arrays, ros1=ros1)
         elif layout == types.EVENT_PACKET:
@@ -145,7 +156,17 @@ class BatchDecoder:
                 placed.append((position, Arrival(stream, sample, arrival_ns)))
             self.skip(stream, len(own))
         batch.arrivals = [arrival for _, arrival in sorted(placed, key=itemgetter(0))]
+        for stream, own in positions.items():
+            if stream in self._packets:
+                batch.readings += self._packets[stream].take_readings()
+            elif own and stream_of("events", "left") in self._packets and _has_own_stamps(stream):
+                batch.readings.append(self._readings(stream, [messages[at] for at in own]))
         return batch
+
+    def _readings(self, stream: str, messages: Sequence[MessageFields]) -> Readings:
+        is_tf, ros1 = STREAMS[stream].kind == "tf", self._ros1[stream]
+        times_ns = ((first_stamp_ns(data, is_tf, ros1), host_ns) for _, host_ns, data in messages)
+        return Readings(stream, [(t_ns, host_ns) for t_ns, host_ns in times_ns if t_ns is not None])
 
     def _reject(self, batch: Batch, stream: str, error: WireError) -> None:
         detail = f"{self._topics[stream]}: {error}"
@@ -155,6 +176,10 @@ class BatchDecoder:
 def has_opening(stream: str, type_name: str) -> bool:
     """Tell whether a topic's first packets are to be read ahead, for ``add_opening``."""
     return STREAMS[stream].kind == "events" and types.layout_of(type_name) == types.EVENT_PACKET
+
+
+def _has_own_stamps(stream: str) -> bool:
+    return not STREAMS[stream].latched and STREAMS[stream].kind not in ("events", "triggers")
 
 
 def _stream_of(sample: Sample, stream: str) -> str:

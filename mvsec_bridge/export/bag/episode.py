@@ -17,7 +17,13 @@ from mvsec_bridge.episodes.format.latched import unlatch
 from mvsec_bridge.episodes.read.replay import Replay
 from mvsec_bridge.episodes.store.verify import check_shard
 from mvsec_bridge.export.bag import rebuild
-from mvsec_bridge.export.bag.originals import Originals, read_kept, read_originals, stamp_of
+from mvsec_bridge.export.bag.originals import (
+    Originals,
+    Restamper,
+    read_kept,
+    read_originals,
+    stamp_of,
+)
 from mvsec_bridge.export.bag.record_times import RecordTimes
 from mvsec_bridge.model.errors import DatasetError
 from mvsec_bridge.model.messages import ENVELOPES
@@ -70,7 +76,8 @@ class EpisodeMessages:
 
         streams = self._stored_streams()
         stamped = [s for s in streams if STREAMS[s].kind not in ("tf", "triggers")]
-        self._originals = read_originals(files, {self._name(s): s for s in stamped})
+        self._restamp = Restamper(self._plan)
+        self._originals = read_originals(files, {self._name(s): s for s in stamped}, self._restamp)
         self._times = RecordTimes(episode, streams, self._originals)
         self.first_ns, self.last_ns = self._times.span_ns
         if self._kept:
@@ -81,6 +88,8 @@ class EpisodeMessages:
             elif stream in stamped or self._name(stream) not in self._kept:
                 self._add_rows(stream)
         self._add_latched(streams)
+        if drifted := [self._name(stream) for stream in streams if self._plan.drift(stream)]:
+            self._note(f"The stamps of {', '.join(drifted)} keep their correction for drift.")
         if unread := [topic for topic in self._manifest.unread if topic not in self._kept]:
             self._note(f"These were never stored, and so are left out: {', '.join(unread)}.")
 
@@ -95,10 +104,11 @@ class EpisodeMessages:
         return takewhile(lambda message: end_ns is None or message[1] < end_ns, merged)
 
     def _whole(self, wanted: set[BagTopic], start_ns: int) -> Iterator[Message]:
-        for message in self._other.messages(wanted.intersection(self._kept.values()), start_ns):
-            foreign_ns = self._foreign_ns.get(message[0])
-            if not (foreign_ns and stamp_of(message[2]) in foreign_ns):
-                yield message
+        kept = wanted.intersection(self._kept.values())
+        for topic, log_ns, data in self._other.messages(kept, start_ns):
+            data, foreign_ns = self._restamp(topic.name, data), self._foreign_ns.get(topic)
+            if not (foreign_ns and stamp_of(data) in foreign_ns):
+                yield topic, log_ns, data
 
     def _made(self, topic: BagTopic, make: _Maker, start_ns: int) -> Iterator[Message]:
         newest_ns = self.first_ns
@@ -203,7 +213,9 @@ class EpisodeMessages:
         files = [self._episode.dataset / file.path for file in others]
         found_ns, whole = set(), list[tuple[int, bytes]]()
         span_ns = max(self.first_ns - _NEAR_CUT_NS, 0), self.last_ns + _NEAR_CUT_NS
-        for _, kept in read_kept(files if lacking_ns else (), [topic.name], *span_ns):
+        for _, kept in read_kept(
+            files if lacking_ns else (), [topic.name], self._restamp, *span_ns
+        ):
             stamp_ns, arrival_ns, data, length = kept
             if stamp_ns in lacking_ns:
                 found_ns.add(stamp_ns)
@@ -273,6 +285,6 @@ class EpisodeMessages:
         return replay.stamps_ns(stream) - self._plan.offset_ns(stream)
 
     def _samples(self, stream: str, start_ns: int, end_ns: int) -> Iterator[Timed]:
-        """Take stored stamps, and give samples with those that they came with."""
+        """Take stored stamps, and give samples without their offset."""
         offset_ns = self._plan.offset_ns(stream)
         return (shifted(s, -offset_ns) for s in self._replay.samples(stream, start_ns, end_ns))

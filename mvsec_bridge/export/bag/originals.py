@@ -12,10 +12,12 @@ from pathlib import Path
 
 from mcap.reader import SeekingReader
 
+from mvsec_bridge.model.drift import shift_ns
 from mvsec_bridge.model.messages import ENVELOPES
-from mvsec_bridge.model.streams import STREAMS
-from mvsec_bridge.wire.faults import WireError
+from mvsec_bridge.model.plan import Plan
+from mvsec_bridge.model.streams import STREAMS, stream_of
 from mvsec_bridge.wire.fields import Reader
+from mvsec_bridge.wire.stamps import first_stamp_ns, with_stamps
 
 Kept = tuple[int, int, bytes, int | None]
 """The header's stamp, the arrival time, the bytes and, for an envelope, the length of its array."""
@@ -35,10 +37,34 @@ class Originals:
     whole: int = 0
 
 
-def read_originals(files: Iterable[Path], streams: Mapping[str, str]) -> dict[str, Originals]:
+class Restamper:
+    """Gives original messages the drift correction that their rows have.
+
+    An export's events no longer tell the drift, so nothing could remove it afterwards.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._streams = plan, {}
+        for stream, topic in plan.rig.topics.items():
+            if (about := STREAMS[stream]).kind == "camera_info":
+                stream = stream_of("image", about.sensor)
+            if plan.drift(stream):
+                self._streams[topic] = stream
+
+    def __call__(self, topic: str, data: bytes) -> bytes:
+        if (stream := self._streams.get(topic)) is None:
+            return data
+        drift, offset_ns = self._plan.drift(stream), self._plan.offset_ns(stream)
+        is_tf = STREAMS[stream].kind == "tf"
+        return with_stamps(data, is_tf, lambda t_ns: t_ns + shift_ns(drift, t_ns + offset_ns))
+
+
+def read_originals(
+    files: Iterable[Path], streams: Mapping[str, str], restamp: Restamper
+) -> dict[str, Originals]:
     """``streams`` gives the stream of each topic to read."""
     found = {stream: Originals() for stream in streams.values()}
-    for topic, kept in read_kept(files, streams):
+    for topic, kept in read_kept(files, streams, restamp):
         stamp_ns, arrival_ns, data, length = kept
         originals = found[streams[topic]]
         originals.whole += length is None
@@ -58,6 +84,7 @@ def read_originals(files: Iterable[Path], streams: Mapping[str, str]) -> dict[st
 def read_kept(
     files: Iterable[Path],
     topics: Collection[str],
+    restamp: Restamper,
     start_ns: int | None = None,
     end_ns: int | None = None,
 ) -> Iterator[tuple[str, Kept]]:
@@ -69,14 +96,13 @@ def read_kept(
                 names, log_time_order=False, starting_at=start_ns, ending_before=end_ns
             )
             for _, channel, message in messages:
-                topic, data = channel.topic.removeprefix(ENVELOPES), message.data
+                topic = channel.topic.removeprefix(ENVELOPES)
+                data = restamp(topic, message.data)
                 length = None if topic == channel.topic else message.sequence
                 yield topic, (stamp_of(data), message.log_time, data, length)
 
 
 def stamp_of(data: bytes) -> int:
     """Return the stamp of a message that begins with a header, or -1 if it is unreadable."""
-    try:
-        return Reader(data, ros1=False).header()[0]
-    except WireError:
-        return -1
+    stamp_ns = first_stamp_ns(data, is_tf=False, ros1=False)
+    return -1 if stamp_ns is None else stamp_ns

@@ -8,7 +8,8 @@ from operator import attrgetter
 import numpy as np
 
 from mvsec_bridge.model.limits import MAX_PACKET_EVENTS
-from mvsec_bridge.model.samples import Array, Events, Triggers
+from mvsec_bridge.model.samples import Array, Events, Readings, Triggers
+from mvsec_bridge.model.streams import stream_of
 from mvsec_bridge.wire.events.arrays import empty_events, join_events, pieces
 from mvsec_bridge.wire.events.evt3 import PERIOD_NS, Evt3Decoder, undefined_words
 from mvsec_bridge.wire.events.numbering import Break, Numbering
@@ -55,6 +56,8 @@ _CMP_ZERO_TIME = np.array([LIBCAER_CMP.high, LIBCAER_CMP.low], "<u2") << CODE_SH
 # Between headers further apart than this, evt3's 16.8 s clock cannot be followed from word to word.
 _STEPS_NS = range(-NS_PER_S, 16 * NS_PER_S)
 _STEADY_NS = NS_PER_S // 2
+# Drift shows as well in one packet of each 5 ms, and in its first words.
+_READING_NS, _READING_BYTES = 5_000_000, 4096
 
 
 class _Run:
@@ -86,6 +89,14 @@ class PacketDecoder:
         self._has_gap = False
         self._events: list[Events] = []
         self._triggers: list[Triggers] = []
+        self._readings = [Readings(stream_of("events", camera), [])]
+        self._reading_number = 0
+
+    def take_readings(self) -> list[Readings]:
+        """Return the clocks' readings of the packets that were decoded since the last call."""
+        *taken, last = self._readings
+        self._readings = [Readings(last.stream, [], last.has_restarted and not last.times_ns)]
+        return [*taken, last]
 
     def skip(self, count: int) -> None:
         """Expect a gap here that is counted elsewhere."""
@@ -132,6 +143,8 @@ class PacketDecoder:
         # A bag that loops goes back to a clock that is known.
         self._run = _Run(None, is_new=has_restarted and (leap_ns or 0) >= 0)
         self._leap_ns = leap_ns or self._leap_ns
+        if has_restarted:
+            self._readings.append(Readings(self._readings[0].stream, [], has_restarted=True))
 
     def _zero_ns(self, reading: Reading) -> int:
         """Return what takes the sensor's time to the host's. The header tells the wraps."""
@@ -152,9 +165,31 @@ class PacketDecoder:
                 self._triggers.append(decode_trigger_records(payloads, self._bases_ns(alike)))
             else:
                 decoded = [_decode_records(alike, self._bases_ns(alike))]
+            self._read_clocks(alike)
             for events in decoded:
                 events.width, events.height = size
                 self._events.append(on_sensor(events, reject) if encoding in DIALECTS else events)
+
+    def _read_clocks(self, packets: Sequence[Packet]) -> None:
+        for packet in packets:
+            if (number := packet.stamp_ns // _READING_NS) != self._reading_number:
+                self._reading_number = number
+                if (first_ns := self._first_ns(packet)) is not None:
+                    self._readings[-1].times_ns.append((first_ns, packet.stamp_ns))
+
+    def _first_ns(self, packet: Packet) -> int | None:
+        """Return the time at which a decoded packet begins."""
+        encoding, first_ns = packet.encoding, packet.time_base_ns
+        reading = reading_of(packet._replace(payload=packet.payload[:_READING_BYTES]))
+        if reading and self._run.origin_ns is not None:
+            first_ns = packet.stamp_ns - reading.delay_ns(self._run.origin_ns)
+        elif encoding == "evt3":
+            return None
+        if encoding == "libcaer":
+            first_ns += NS_PER_LOW * int.from_bytes(packet.payload[4:8], "little", signed=True)
+        elif encoding == "mono":
+            first_ns += int.from_bytes(packet.payload[:4], "little")
+        return None if encoding == "trigger" else first_ns
 
     def _bases_ns(self, packets: Sequence[Packet]) -> Array:
         bases_ns = np.array([packet.time_base_ns for packet in packets], np.int64)
