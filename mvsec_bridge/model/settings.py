@@ -209,6 +209,9 @@ class Settings:
         "Seconds to add to a stream's stamps, as stream=seconds,... "
         "The names left, right and visensor stand for all of that driver's streams.",
     )
+    remove_drift: bool = _setting(
+        True, _flag, "Follow the drift that EventPackets show, and move host-stamped streams by it."
+    )
     sync: str = _setting(
         "nearest",
         _choice("nearest", "message_filters"),

@@ -80,7 +80,7 @@ class Pipeline:
         self._newest.extend(wider, self._latched.values())
 
     def feed(self, batch: Batch) -> None:
-        for readings in batch.readings:
+        for readings in batch.readings if self.plan.settings.remove_drift else ():
             self._delays.add(readings, self.plan.offset_ns(readings.stream))
         for stream, sample, arrival_ns in batch.arrivals:
             # Triggers come with a camera's events, so they are decoded even when not wanted.

@@ -132,7 +132,7 @@ class _Planner(Survey):
             tf_body_stream=tf_body_stream,
             time_offsets_ns=offsets_ns,
             user_time_offsets_ns=user_offsets_ns,
-            drifts=dict(description.drifts),
+            drifts=dict(description.drifts) if settings.remove_drift else {},
             keep_raw=keep_raw,
             kind=description.kind,
             scene=settings.scene or description.scene,
