@@ -73,9 +73,9 @@ def _counted(source: Source) -> dict[str, TopicInfo]:
         for stream, sample, _ in batch.arrivals:
             if isinstance(sample, Series | Snapshot) and size_of(sample):
                 info, (first_ns, last_ns) = streams[stream], span_ns(sample)
-                first_ns = first_ns if info.first_ns is None else info.first_ns
+                start_ns = first_ns if info.count is None else info.first_ns
                 count = (info.count or 0) + size_of(sample)
-                streams[stream] = replace(info, count=count, first_ns=first_ns, last_ns=last_ns)
+                streams[stream] = replace(info, count=count, first_ns=start_ns, last_ns=last_ns)
     return streams
 
 

@@ -172,11 +172,15 @@ def test_start_and_end_cut_every_stream(small, tmp_path):
     room.assert_events(episode, "left", [column[inside] for column in small.events["left"]])
 
 
-def test_info_names_the_streams_and_what_is_not_read(copy):
+def test_info_names_the_streams_and_what_is_not_read(small, copy):
+    bag = small.write_lidar_imu(copy.parent, "zurich_city_04")
     shutil.copytree(copy / "disparity/event", copy / "disparity/image")
-    (facts,) = json.loads(cli("info", "--json", copy).stdout)["recordings"]
+    (facts,) = json.loads(cli("info", "--json", copy, bag).stdout)["recordings"]
     counts = {topic["stream"] or topic["name"]: topic["count"] for topic in facts["topics"]}
-    assert facts["kind"] == "dsec" and counts.keys() == STREAMS | {"disparity/image/"}
+    rates = {t["stream"]: t["rate_hz"] for t in facts["topics"] if t["name"].startswith("/")}
+    assert rates == pytest.approx({"lidar": 10, "imu_left": 200})
+    assert facts["kind"] == "dsec"
+    assert counts.keys() == STREAMS | {"disparity/image/", *rates}
     assert (counts["events_left"], counts["disparity/image/"]) == (20_000, 5)
 
 
