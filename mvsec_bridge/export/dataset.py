@@ -90,6 +90,8 @@ def _choose(store: Store, to: str, ids: Sequence[int]) -> list[StoredEpisode]:
 
 
 def _has(episode: StoredEpisode, part: str) -> bool:
+    if part == "frames":
+        return episode.num_frames > 0
     if part == "events":
         return bool(event_counts(episode))
     names = (JPEG_COLUMNS["left"], JPEG_COLUMNS["vi_left"]) if part == "images" else ("depth",)

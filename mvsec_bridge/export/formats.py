@@ -72,6 +72,12 @@ def _in_hdf5(stream: Stream, plan: Plan) -> bool:
     return is_stored and stream.name in TABLE_NAMES
 
 
+def _in_video(stream: Stream, plan: Plan) -> bool:
+    if stream.kind == "image":
+        return stream.name in map(plan.rig.image_stream, SIDES)
+    return stream.kind == "events" or stream.name in plan.depth_streams.values()
+
+
 FORMATS = {
     "bag": Format("bag.writing:write_ros1", None, (), ".bag"),
     "ros2": Format("bag.writing:write_ros2", None, ()),
@@ -79,6 +85,7 @@ FORMATS = {
     "text": Format("folders:write_text", _in_text, from_rows=("depth",)),
     "dsec": Format("dsec.sequence:write_dsec", _in_dsec, ("events",), from_rows=("depth",)),
     "hdf5": Format("mvsec.sequence:write_mvsec", _in_hdf5, from_rows=("depth",)),
+    "mp4": Format("video:write_mp4", _in_video, ("frames",), ".mp4"),
     "rerun": Format(
         "rerun:write_rerun",
         lambda stream, plan: _in_rows(stream, plan) or stream.kind in ("events", "lidar"),

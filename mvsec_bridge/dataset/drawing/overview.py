@@ -30,8 +30,8 @@ class Overview:
         self._with_images = [side for side in SIDES if plan.rig.streams("image", sensor=side)]
         self._sides = [side for side in SIDES if side in self._with_events + self._with_images]
         # The second pair has lenses of its own, so no events are drawn over its images.
-        others = () if self._with_images else SECOND_PAIR
-        self._others = [role for role in others if plan.rig.streams("image", sensor=role)]
+        shown = list(map(plan.rig.image_stream, SIDES))
+        self._others = [role for role in SECOND_PAIR if stream_of("image", role) in shown]
         depths = [(side, _depth(frame, side)) for frame in samples for side in SIDES]
         known = {side for side, depth_m in depths if depth_m is not None}
         self._with_depth = [side for side in SIDES if side in known or side in plan.depth_streams]

@@ -13,7 +13,9 @@ def command(
     dataset: Annotated[Path, typer.Argument(help="A dataset from convert or record.")],
     to: Annotated[
         str,
-        typer.Option(help="One of bag (ROS 1), ros2, tum, text, dsec, hdf5 (MVSEC's) or rerun."),
+        typer.Option(
+            help="One of bag (ROS 1), ros2, tum, text, dsec, hdf5 (MVSEC's), mp4 or rerun."
+        ),
     ],
     output: Annotated[
         Path, typer.Option("--output", "-o", help="A new folder, or one episode's new file.")
