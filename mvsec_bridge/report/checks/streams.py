@@ -1,0 +1,53 @@
+"""Whether each stream runs throughout."""
+
+from collections.abc import Iterator
+from statistics import median_high, median_low
+
+import numpy as np
+
+from mvsec_bridge.dataset.measuring.excerpt import REACH_NS
+from mvsec_bridge.episodes.format.manifest import Manifest
+from mvsec_bridge.model.streams import STREAMS, streams_of
+from mvsec_bridge.report.checks.levels import BAD, WARNING, Check, level_of
+from mvsec_bridge.report.measurements import Measurements
+from mvsec_bridge.sync.clocks import offset_warning
+
+_GAP_SHARE = 0.0, 0.2
+_ROWS_WITHOUT_SHARE = 0.05, 0.9
+_LONG_GAP_S = 0.25
+
+
+def check_streams(manifest: Manifest, found: Measurements) -> Iterator[Check]:
+    reach_s = REACH_NS / 1e9
+    timed = [stream for stream in found.streams if np.isfinite(stream.start_s)]
+    heard = {stream.stream for stream in timed} | {*manifest.plan.unused_streams}
+    # A trigger input may rest at any time, and for any time. Flow is published in stretches.
+    fitful = set(streams_of("triggers", "flow"))
+    timed, heard = [stream for stream in timed if stream.stream not in fitful], heard | fitful
+    if silent := [s for s in manifest.plan.rig.topics if s not in heard and not STREAMS[s].latched]:
+        text = f"Nothing came from {', '.join(silent)}."
+        yield Check("streams", WARNING, text, "Check the topic and its driver.")
+    # Most streams set the norm, since the anchor itself may be the one that strays.
+    usual_start_s = median_low([stream.start_s for stream in timed] or [0])
+    usual_end_s = median_high([stream.end_s for stream in timed] or [0])
+    for stream in timed:
+        name = stream.stream
+        leads_s = stream.start_s - usual_start_s, stream.end_s - usual_end_s
+        apart = max(stream.start_s - usual_end_s, usual_start_s - stream.end_s) > reach_s
+        if apart or (abs(leads_s[0]) > reach_s > 2 * abs(leads_s[0] - leads_s[1])):
+            if name != "frames":
+                remedy = offset_warning(name, leads_s[0] * 1e9, manifest.plan.time_offsets_ns)
+                yield Check("streams", BAD, f"{name} seems to be on another clock.", remedy)
+            continue
+        if gaps_s := [gap.length_s for gap in stream.gaps if gap.length_s > _LONG_GAP_S]:
+            level = level_of(sum(gaps_s) / max(stream.end_s - stream.start_s, 1e-9), _GAP_SHARE)
+            text = f"{name} falls silent for {max(gaps_s):.2f} s, at {stream.gaps[0].start_s:.1f} s"
+            more = f", and {len(gaps_s) - 1} more times." if gaps_s[1:] else "."
+            yield Check("streams", level, text + more)
+        if stream.frames_without > 2:
+            level = level_of(stream.frames_without / max(found.frames, 1), _ROWS_WITHOUT_SHARE)
+            text = f"{stream.frames_without:,} of {found.frames:,} frames have no {name}."
+            yield Check("streams", level, text, "The setting require leaves out incomplete rows.")
+        elif max(leads_s[0], -leads_s[1]) > max(1, _ROWS_WITHOUT_SHARE[0] * found.seconds):
+            span = f"{stream.start_s:.1f} to {stream.end_s:.1f} s, of {usual_end_s:.1f} s"
+            yield Check("streams", WARNING, f"{name} runs only from {span}.")
