@@ -25,6 +25,7 @@ from mvsec_bridge.export.bag.originals import (
     stamp_of,
 )
 from mvsec_bridge.export.bag.record_times import RecordTimes
+from mvsec_bridge.model.calibration import CAMERA_INFO_ORIGIN
 from mvsec_bridge.model.errors import DatasetError
 from mvsec_bridge.model.messages import ENVELOPES
 from mvsec_bridge.model.samples import (
@@ -90,6 +91,8 @@ class EpisodeMessages:
         self._add_latched(streams)
         if drifted := [self._name(stream) for stream in streams if self._plan.drift(stream)]:
             self._note(f"The stamps of {', '.join(drifted)} keep their correction for drift.")
+        if (known := episode.calibration) and known.origin != CAMERA_INFO_ORIGIN:
+            self._note(f"The calibration ({known.origin}) is no message, and so is left out.")
         if unread := [topic for topic in self._manifest.unread if topic not in self._kept]:
             self._note(f"These were never stored, and so are left out: {', '.join(unread)}.")
 
