@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from rosbags.highlevel import AnyReader
-from support.backlogs import record, with_news
+from support.backlogs import entries_of, record, with_news
 from support.field_rig import GPS, WHEELS, field_entries, field_sim, sent_by_topic
 from support.read_bags import by_topic, read_by_rosbag
-from support.ros_data import LEFT, START_NS, packet
+from support.ros_data import LEFT, START_NS, light, packet
 from support.ros_rig import assert_same_rows
 from support.rows import table
 
@@ -112,3 +112,17 @@ def test_other_layouts_name_the_other_topics(tmp_path, caplog):
     record(tmp_path / "dataset", [(START_NS, events, packet(0)), (START_NS, gps, b"fix")])
     export(tmp_path / "dataset", "text", tmp_path / "text")
     assert f"leaves out {GPS} (1)" in caplog.text
+
+
+def test_each_pass_of_a_loop_gets_its_own_messages(tmp_path):
+    once = entries_of(*light().inputs)
+    entries = [
+        (t + n * 3_100_000_000, channel, data) for n in range(3) for t, channel, data in once
+    ]
+    record(tmp_path / "dataset", entries, light())
+    assert export(tmp_path / "dataset", "ros2", tmp_path / "bags") == [0, 1, 2]
+    for number, bag in enumerate(sorted((tmp_path / "bags").iterdir())):
+        ours, own = by_topic(bag), entries[number * len(once) :][: len(once)]
+        for topic in ("/davis/left/pose", "/davis/left/image_raw"):
+            sent = [(t_ns, data) for t_ns, channel, data in own if channel.topic == topic]
+            assert (is_same := ours[topic][1] == sent), (number, topic, is_same)

@@ -2,7 +2,9 @@
 
 import heapq
 import logging
+import math
 from bisect import bisect
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -20,6 +22,7 @@ from mvsec_bridge.export.bag import rebuild
 from mvsec_bridge.export.bag.originals import (
     Originals,
     Restamper,
+    nearest,
     read_kept,
     read_originals,
     stamp_of,
@@ -46,7 +49,7 @@ from mvsec_bridge.wire.refill import refill
 log = logging.getLogger(__name__)
 
 # No message waits this long between its arrival and its row.
-_NEAR_CUT_NS = 10_000_000_000
+_NEAR_CUT_NS = 20_000_000_000
 _ALL_NS = -(2**63), 2**63 - 1
 
 Message = tuple[BagTopic, int, bytes]
@@ -74,11 +77,14 @@ class EpisodeMessages:
         self.topics = [t for name, t in self._kept.items() if not name.startswith(ENVELOPES)]
         self._makers: list[tuple[BagTopic, _Maker]] = []
         self._foreign_ns: dict[BagTopic, set[int]] = {}
+        self._ends_ns: dict[str, float] = defaultdict(lambda: math.inf)
 
         streams = self._stored_streams()
         stamped = [s for s in streams if STREAMS[s].kind not in ("tf", "triggers")]
         self._restamp = Restamper(self._plan)
         self._originals = read_originals(files, {self._name(s): s for s in stamped}, self._restamp)
+        if self._kept and any(other.id > episode.id for other in episode.neighbours):
+            self._drop_next_run(stamped)
         self._times = RecordTimes(episode, streams, self._originals)
         self.first_ns, self.last_ns = self._times.span_ns
         if self._kept:
@@ -110,7 +116,8 @@ class EpisodeMessages:
         kept = wanted.intersection(self._kept.values())
         for topic, log_ns, data in self._other.messages(kept, start_ns):
             data, foreign_ns = self._restamp(topic.name, data), self._foreign_ns.get(topic)
-            if not (foreign_ns and stamp_of(data) in foreign_ns):
+            is_foreign = foreign_ns and stamp_of(data) in foreign_ns
+            if not is_foreign and log_ns < self._ends_ns[topic.name]:
                 yield topic, log_ns, data
 
     def _made(self, topic: BagTopic, make: _Maker, start_ns: int) -> Iterator[Message]:
@@ -118,6 +125,13 @@ class EpisodeMessages:
         for log_ns, data in make(start_ns):
             if (newest_ns := max(newest_ns, log_ns)) >= start_ns:
                 yield topic, newest_ns, data
+
+    def _drop_next_run(self, streams: list[str]) -> None:
+        for stream in streams:
+            if STREAMS[stream].kind != "events":
+                last_ns = int(self._stamps_ns(self._replay, stream)[-1])
+                if end_ns := self._originals[stream].drop_next_run(last_ns):
+                    self._ends_ns[self._name(stream)] = end_ns
 
     def _stored_streams(self) -> list[str]:
         streams = []
@@ -216,17 +230,17 @@ class EpisodeMessages:
         files = [self._episode.dataset / file.path for file in others]
         found_ns, whole = set(), list[tuple[int, bytes]]()
         span_ns = max(self.first_ns - _NEAR_CUT_NS, 0), self.last_ns + _NEAR_CUT_NS
-        for _, kept in read_kept(
-            files if lacking_ns else (), [topic.name], self._restamp, *span_ns
-        ):
+        near = read_kept(files if lacking_ns else (), [topic.name], self._restamp, *span_ns)
+        own_ns = next(iter(self._originals[stream].stamps_ns), math.inf)
+        fitting = [kept for _, kept in near if kept[0] in lacking_ns]
+        for kept in nearest(fitting, own_ns, self._other.first_ns):
             stamp_ns, arrival_ns, data, length = kept
-            if stamp_ns in lacking_ns:
-                found_ns.add(stamp_ns)
-                if length is None:
-                    whole.append((arrival_ns, data))
-                else:
-                    self._originals[stream].envelopes[stamp_ns].append(kept)
-                self.first_ns = min(self.first_ns, arrival_ns)
+            found_ns.add(stamp_ns)
+            if length is None:
+                whole.append((arrival_ns, data))
+            else:
+                self._originals[stream].envelopes[stamp_ns].append(kept)
+            self.first_ns = min(self.first_ns, arrival_ns)
         self._makers.append((topic, lambda _: whole))
         return found_ns
 

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 from mcap.reader import SeekingReader
 
 from mvsec_bridge.model.drift import shift_ns
@@ -18,6 +19,8 @@ from mvsec_bridge.model.plan import Plan
 from mvsec_bridge.model.streams import STREAMS, stream_of
 from mvsec_bridge.wire.fields import Reader
 from mvsec_bridge.wire.stamps import first_stamp_ns, with_stamps
+
+_SAME_RUN_NS = 500_000_000
 
 Kept = tuple[int, int, bytes, int | None]
 """The header's stamp, the arrival time, the bytes and, for an envelope, the length of its array."""
@@ -35,6 +38,21 @@ class Originals:
     envelopes: dict[int, deque[Kept]] = field(default_factory=lambda: defaultdict(deque))
     """Of pictures and sweeps, by stamp."""
     whole: int = 0
+
+    def drop_next_run(self, last_ns: int) -> int | None:
+        """Forget what follows a jump back. It is the next episode's, even if its stamps repeat.
+
+        ``last_ns`` is the stamp of the episode's last row. Returns when the jump arrived.
+        """
+        stamps_ns = np.array(self.stamps_ns)
+        ends = np.flatnonzero((stamps_ns[:-1] == last_ns) & (stamps_ns[1:] < last_ns))
+        if not len(ends):
+            return None
+        end_ns = self.arrivals_ns[ends[0] + 1]
+        del self.stamps_ns[ends[0] + 1 :], self.arrivals_ns[ends[0] + 1 :]
+        for stamp_ns, kept in self.envelopes.items():
+            self.envelopes[stamp_ns] = deque(item for item in kept if item[1] < end_ns)
+        return end_ns
 
 
 class Restamper:
@@ -100,6 +118,21 @@ def read_kept(
                 data = restamp(topic, message.data)
                 length = None if topic == channel.topic else message.sequence
                 yield topic, (stamp_of(data), message.log_time, data, length)
+
+
+def nearest(found: list[Kept], own_stamp_ns: float, own_arrival_ns: int) -> list[Kept]:
+    """A loop repeats its stamps, so keep of each those that adjoin the episode.
+
+    The two times are those of the episode's own first message.
+    """
+
+    def distance(kept: Kept) -> tuple[bool, int]:
+        is_on_wrong_side = (kept[0] < own_stamp_ns) != (kept[1] <= own_arrival_ns)
+        return is_on_wrong_side, abs(kept[1] - own_arrival_ns)
+
+    best = {kept[0]: kept for kept in sorted(found, key=distance, reverse=True)}
+    # Messages that share a stamp in one run follow each other at once.
+    return [kept for kept in found if abs(kept[1] - best[kept[0]][1]) < _SAME_RUN_NS]
 
 
 def stamp_of(data: bytes) -> int:
