@@ -29,8 +29,9 @@ def name_left_out(manifest: Manifest, format: Format) -> None:
     parts += [f"{topic} ({count:,})" for topic, count in manifest.other_topics.items()]
     if parts:
         log.warning(
-            "Episode %d: this layout leaves out %s. --to bag and --to ros2 have room for them.",
+            "Episode %d: this layout leaves out %s. --to bag and --to ros2 have room for %s.",
             *(manifest.episode_id, ", ".join(parts)),
+            "all but flow" if manifest.rows("flow") else "them",
         )
     records = manifest.streams.items()
     if counts := [f"{record.outliers} of {name}" for name, record in records if record.outliers]:

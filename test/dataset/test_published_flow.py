@@ -152,6 +152,8 @@ def test_the_file_is_read_a_map_at_a_time(tmp_path):
 def test_dsec_gives_the_map_of_just_that_interval_with_invalid_pixels_marked(tmp_path):
     dsec = Dsec(tmp_path / "thun_00_a", rows=4)
     codes = dsec.write_flow()
+    times = dsec.folder / "flow/backward_timestamps.txt"
+    np.savetxt(times, np.loadtxt(times, np.int64, delimiter=",")[:, ::-1], "%d")
     mvsec_bridge.convert(dsec.folder, tmp_path / "out", start=0.15)
     episode = mvsec_bridge.open_dataset(tmp_path / "out").episodes[0]
     frame, flow = episode[0], episode.published_flow

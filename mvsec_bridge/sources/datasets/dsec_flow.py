@@ -31,6 +31,8 @@ def open_flow(stream: str, tree: Tree) -> FlowPictures | None:
         return None
     times = f"{folder}_timestamps.txt"
     rows = read_times_ns(tree.take(times), "from to") if times in tree else []
+    # The folder tells the direction, in whichever order the columns stand.
+    rows = [sorted(row, reverse=stream == "flow_backward") for row in rows]
     # The files' numbers have gaps, so they cannot tell which one is missing.
     if len(rows) != len(names):
         raise InputError(
