@@ -80,7 +80,7 @@ def _pictures_not_kept(total: Ledger) -> Iterator[str]:
 
 def _unread(total: Ledger, manifests: Sequence[Manifest]) -> Iterator[str]:
     known = {topic for manifest in manifests for topic in manifest.plan.rig.topics.values()}
-    unknown = "--topics maps them"
+    unknown = "--topics can map those that a rig has a stream for"
     if any(manifest.plan.settings.view == "frames" for manifest in manifests):
         unknown = "--view frames stores no events, and only what describes its own cameras"
     for is_known, remedy in ((True, "--keep-raw stores them"), (False, unknown)):

@@ -77,7 +77,8 @@ class EpisodeWriter:
         name = TABLE_OF[stream].name
         add, size = self._table(name).add, size_bytes(sample)
         if isinstance(sample, Events):
-            self._submit(name, partial(add, sample, outlier), size)
+            is_wrong = outlier and not self._may_be_late(sample, record)
+            self._submit(name, partial(add, sample, outlier, is_wrong), size)
         else:
             size = size if isinstance(sample, Snapshot) else len(sample) * _SERIES_ROW_BYTES
             self._submit(name, partial(add, (stream, sample), size), size)
@@ -153,6 +154,13 @@ class EpisodeWriter:
             table.abandon()
         if self._other:
             self._other.abandon()
+
+    def _may_be_late(self, events: Events, record: StreamRecord) -> bool:
+        """A packet that arrives within ``max_lag`` of its place belongs in its windows."""
+        if record.last_ns is None:
+            return False
+        oldest_ns = record.last_ns - self._plan.settings.max_lag_ns
+        return bool(oldest_ns <= events.t_ns.min() and events.t_ns.max() <= record.last_ns)
 
     def _submit(self, table: str, task: Callable[[], object], size: int = 0) -> None:
         if self._workplaces[table].has_lane:

@@ -142,7 +142,8 @@ class EventTable(Table):
         """The first row and the size of row groups of outliers, for any one thread to take."""
         self._newest: tuple[int, float] | None = None
 
-    def add(self, events: Events, outlier: bool) -> None:
+    def add(self, events: Events, outlier: bool, is_wrong: bool) -> None:
+        """Readers pass over the outliers whose stamps are certainly wrong."""
         strays = events
         if not outlier:
             strays = self._sorter.add(events)
@@ -151,7 +152,7 @@ class EventTable(Table):
             self._release(self._newest[0])
         if len(strays):
             # A copy, so that a few strays do not keep their whole batch in memory.
-            queue = self._outliers if outlier else self._too_late
+            queue = self._outliers if is_wrong else self._too_late
             queue.put(Events.concatenate([strays, strays[:0]]))
         self._write_groups(least=GROUP_EVENTS)
 
