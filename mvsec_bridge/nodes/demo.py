@@ -24,9 +24,9 @@ from mvsec_bridge.model.errors import BridgeError, DatasetError
 from mvsec_bridge.model.samples import Array
 from mvsec_bridge.nodes import message_packages
 from mvsec_bridge.nodes.environment import private_domain, require_ros
-from mvsec_bridge.report import write_report
-from mvsec_bridge.report.page.html import ANSWERS
+from mvsec_bridge.report.page.html import write_page
 from mvsec_bridge.report.page.pictures import events_over
+from mvsec_bridge.report.summary import verdict_text
 from mvsec_bridge.simulator import simulate
 
 _POLL_S = 0.1
@@ -63,8 +63,8 @@ def run_demo(folder: Path, offline: bool, seconds: float) -> None:
     enlarged = rgb.repeat(_PICTURE_SCALE, 0).repeat(_PICTURE_SCALE, 1)
     picture.write_bytes(cv2.imencode(".png", enlarged[..., ::-1])[1].tobytes())
     print(f"Events over depth, left and right: {picture}", flush=True)
-    verdict = write_report(dataset, report, [episode.manifest.episode_id])
-    print(f"Can I use this recording? {ANSWERS[verdict]}.\nReport: {report}")
+    ranked = write_page(dataset, report, [episode.manifest.episode_id])
+    print(f"{verdict_text(ranked)}\nReport: {report}")
 
 
 def _obstacle(bags: Sequence[Path]) -> str | None:

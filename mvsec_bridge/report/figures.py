@@ -13,7 +13,7 @@ from mvsec_bridge.dataset.stored import Store, StoredEpisode
 from mvsec_bridge.episodes.format.manifest import Manifest
 from mvsec_bridge.model.errors import SettingsError
 from mvsec_bridge.model.streams import STREAMS
-from mvsec_bridge.report.checks import WARNING, Check, run_checks, worst
+from mvsec_bridge.report.checks import BAD, Check, run_checks, worst
 from mvsec_bridge.report.measurements import Measurements, measure
 from mvsec_bridge.sync.doubts import START_UP_NS
 from mvsec_bridge.sync.pieces import LONGEST_GAP_NS
@@ -46,7 +46,8 @@ def assess(store: Store, ids: Sequence[int], progress: Progress) -> Iterator[Ass
     for done, manifest in enumerate(chosen, 1):
         if manifest.state == "open":
             remedy = "If it is not being recorded, run mvsec-bridge recover."
-            yield Assessment(manifest, [Check("data", WARNING, "It is unfinished.", remedy)], None)
+            check = Check("data", BAD, "It is unfinished, so it cannot be read.", remedy)
+            yield Assessment(manifest, [check], None)
         else:
             # A reader of its own takes its footers, maps and poses with it when it is done.
             found = measure(Excerpt(StoredEpisode(store.path, manifest)))

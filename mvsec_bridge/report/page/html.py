@@ -12,11 +12,10 @@ from mvsec_bridge.dataset.stored import Store, StoredEpisode
 from mvsec_bridge.episodes.format.activity import MAX_GAPS
 from mvsec_bridge.episodes.format.layout import write_whole, writing_to
 from mvsec_bridge.model.errors import SettingsError
-from mvsec_bridge.report.checks import BAD, GOOD, LEVELS, UNCHECKED, WARNING, worst
+from mvsec_bridge.report.checks import LEVELS, UNCHECKED, worst
 from mvsec_bridge.report.figures import Assessment, Progress, assess, takes
 from mvsec_bridge.report.page.pictures import draw_slides
-
-ANSWERS = {GOOD: "Yes", WARNING: "Yes, with care", BAD: "Not as it is"}
+from mvsec_bridge.report.summary import ANSWERS
 
 _MOST_DETAILED = 6
 _MOST_LISTED = 500
@@ -31,6 +30,16 @@ def write_report(
     progress: Progress = lambda done: None,
 ) -> str:
     """Write the page on some or all episodes. Return the verdict: good, warning or bad."""
+    return write_page(dataset, output_html, episodes, progress)[0].verdict
+
+
+def write_page(
+    dataset: Path | str,
+    output_html: Path | str,
+    episodes: Sequence[int] = (),
+    progress: Progress = lambda done: None,
+) -> list[Assessment]:
+    """Write the page, and return its episodes, worst first."""
     store, output = Store(Path(dataset).expanduser()), Path(output_html).expanduser()
     if output.is_dir() or (output.exists() and output.suffix.lower() not in (".html", ".htm")):
         raise SettingsError(
@@ -47,7 +56,7 @@ def write_report(
     html = _render(store, ranked)
     with writing_to(output):
         write_whole(output, html.encode(errors="replace").decode())
-    return ranked[0].verdict
+    return ranked
 
 
 def _render(store: Store, ranked: list[Assessment]) -> str:

@@ -7,6 +7,9 @@ import typer
 
 from mvsec_bridge.cli.progress import progress_bar
 
+# Status 1 is that of refused input, and 2 that of a wrong option.
+_STRICT_STATUS = {"good": 0, "warning": 3, "bad": 4}
+
 
 def command(
     dataset: Annotated[Path, typer.Argument(help="A dataset from convert or record.")],
@@ -16,10 +19,19 @@ def command(
     episode: Annotated[
         list[int] | None, typer.Option(help="An episode to show; may be repeated. [default: all]")
     ] = None,
+    strict: Annotated[
+        bool,
+        typer.Option(
+            "--strict", help='Exit with 3 for "Yes, with care", and with 4 for "Not as it is".'
+        ),
+    ] = False,
 ) -> None:
     """Write one HTML page that tells whether a recording can be used."""
-    from mvsec_bridge.report.page.html import ANSWERS, write_report
+    from mvsec_bridge.report.page.html import write_page
+    from mvsec_bridge.report.summary import verdict_text
 
     with progress_bar("Measuring") as progress:
-        verdict = write_report(dataset, output, episode or (), progress)
-    print(f"Can I use this recording? {ANSWERS[verdict]}.\nReport: {output}")
+        ranked = write_page(dataset, output, episode or (), progress)
+    print(f"{verdict_text(ranked)}\nReport: {output}")
+    if strict:
+        raise typer.Exit(_STRICT_STATUS[ranked[0].verdict])
