@@ -93,6 +93,10 @@ class Episode(Lazy[Frame]):
     ) -> EventWindow:
         return self.camera(side).events(self._window(start_ns, end_ns), rectified)
 
+    def event_map(self, side: str) -> Array:
+        """Return H×W×2 float32: the x and y of each raw pixel in the camera of the rows."""
+        return self.camera(side).view.event_map.copy()
+
     def voxel_grid(
         self,
         side: str,

@@ -2,7 +2,7 @@
 
 import logging
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, Literal, get_args
 
@@ -21,22 +21,33 @@ log = logging.getLogger(__name__)
 GridStyle = Literal["window", "dsec"]
 
 
-@dataclass(slots=True, eq=False)
+def _own(name: str) -> "cached_property[Array]":
+    """What the cache shares is read-only. Anything else was made for this window alone."""
+    return cached_property(lambda window: np.require(getattr(window._read, name), requirements="W"))
+
+
 class EventWindow:
     """Events in ``[start_ns, end_ns)``, sorted by time. ``p`` is True for ON.
 
     ``x`` and ``y`` are uint16 raw pixels, or else float32 positions that may lie off the image.
+    A column becomes the caller's own on first use, so a window that is only batched copies nothing.
     """
 
-    t_ns: Array
-    x: Array
-    y: Array
-    p: Array
-    start_ns: int
-    end_ns: int
+    t_ns, x, y, p = _own("t_ns"), _own("x"), _own("y"), _own("p")
+
+    def __init__(self, read: Events, start_ns: int, end_ns: int) -> None:
+        self._read, self.start_ns, self.end_ns = read, start_ns, end_ns
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} events from {self.start_ns} to {self.end_ns}>"
 
     def __len__(self) -> int:
-        return len(self.t_ns)
+        return len(self.view().t_ns)
+
+    def view(self) -> Events:
+        """Return the columns as they now are, without a copy. They may be read-only."""
+        t_ns, x, y, p = (vars(self).get(n, getattr(self._read, n)) for n in ("t_ns", "x", "y", "p"))
+        return Events(t_ns, x, y, p)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,11 +83,6 @@ def sensor_size(stored: StoredEpisode, side: str) -> tuple[int, int] | None:
     return next(((k.width, k.height) for k in known if k and k.width and k.height), None)
 
 
-def _own(values: Array) -> Array:
-    """What a reader shares is read-only. Anything else was made for this window alone."""
-    return values if values.flags.writeable else values.copy()
-
-
 @lru_cache(maxsize=32)
 def _rectified_grids(view: View) -> Grids:
     return MappedGrids(view.event_map)
@@ -91,7 +97,7 @@ class EventCamera:
     def __init__(
         self, stored: StoredEpisode, side: str, view: View, hot_pixels: Array | None
     ) -> None:
-        self._stored, self._side, self._view = stored, side, view
+        self._stored, self._side, self.view = stored, side, view
         self._kept = None
         if not stored.manifest.rows(stream_of("events", side)):
             log.warning("Episode %d has no %s events, so its windows are empty.", stored.id, side)
@@ -105,10 +111,9 @@ class EventCamera:
     def events(self, window: Window, rectified: bool | None) -> EventWindow:
         events, start_ns = self._read(window)
         if self._moves(rectified):
-            x, y = self._view.event_xy(events.x, events.y)
-        else:
-            x, y = _own(events.x), _own(events.y)
-        return EventWindow(_own(events.t_ns), x, y, _own(events.p), start_ns, window.end_ns)
+            x, y = self.view.event_xy(events.x, events.y)
+            events = replace(events, x=x, y=y)
+        return EventWindow(events, start_ns, window.end_ns)
 
     def voxel_grid(
         self,
@@ -124,7 +129,7 @@ class EventCamera:
             events, start_ns = self._read(window)
             grid = grids.voxels(events, bins, start_ns, window.end_ns)
         else:
-            moved = self.events(window, rectified)
+            moved = self.events(window, rectified).view()
             grid = dsec_voxels(moved.x, moved.y, moved.t_ns, moved.p, (bins, *grids.shape))
         if is_normalised(style, normalise):
             standardise(grid)
@@ -153,15 +158,15 @@ class EventCamera:
         return events[self._kept.take(pixel_index(events, *self._mask_size))]
 
     def _moves(self, rectified: bool | None) -> bool:
-        if rectified and not self._view.rectified:
+        if rectified and not self.view.rectified:
             raise CalibrationError(
                 f"The {self._side} camera of episode {self._stored.id} is not rectified. "
                 "Convert with --calibration and without --no-rectify, or give rectified=False."
             )
-        return self._view.rectified if rectified is None else rectified
+        return self.view.rectified if rectified is None else rectified
 
     def _grids(self, rectified: bool | None) -> Grids:
-        return _rectified_grids(self._view) if self._moves(rectified) else self._raw_grids
+        return _rectified_grids(self.view) if self._moves(rectified) else self._raw_grids
 
     @cached_property
     def _raw_grids(self) -> Grids:

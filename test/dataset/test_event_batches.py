@@ -37,6 +37,21 @@ def test_grids_equal_ours(data, bins, window, augments, style, normalise):
     assert not found[3].any()
 
 
+def test_raw_events_are_rectified_on_the_device(data):
+    event_map = torch.from_numpy(data.episodes[0].event_map("right")).to(DEVICE)
+    batch = pytorch.collate([data[3].events("right", rectified=False)]).to(DEVICE)
+    (found,) = pytorch.voxel_grids(batch.rectified(event_map), data[3].shape).cpu()
+    np.testing.assert_allclose(found, data[3].voxel_grid("right"), atol=1e-5)
+    with pytest.raises(ValueError, match="rectified=False"):
+        batch.rectified(event_map).rectified(event_map)
+
+
+def test_a_batch_holds_the_callers_changes(data):
+    events = data[3].events()
+    events.p[:] = True
+    assert pytorch.collate([events]).p.all()
+
+
 def test_no_step_needs_the_values_on_the_host(data):
     """Tensors on this device have none."""
     batch = pytorch.collate([data[3].events()]).to("meta")

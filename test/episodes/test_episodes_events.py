@@ -12,7 +12,7 @@ from support.rows import column, manifests, require_duckdb_for_events, table
 import mvsec_bridge
 from mvsec_bridge.dataset.stored import Store
 from mvsec_bridge.episodes.format.manifest import StreamRecord
-from mvsec_bridge.episodes.read.event_decoder import read_events
+from mvsec_bridge.episodes.read.event_decoder import join, read_group
 from mvsec_bridge.episodes.read.event_reader import EventReader
 from mvsec_bridge.episodes.read.shard_reader import ShardReader
 from mvsec_bridge.episodes.store.verify import verify
@@ -71,7 +71,12 @@ def assert_readers_agree(path, events, episode_id=0):
     check({name: rows[name].to_numpy() for name in rows.column_names})
     reader = ShardReader(path)
     reader.read = None  # Our own pages must not need pyarrow's decoder.
-    decoded = Events.concatenate([read_events(reader, k) for k in range(len(reader.spans_ns))])
+    found = [read_group(reader, k) for k in range(len(reader.spans_ns))]
+    cuts = [(group, 0, group.rows // 3, group.rows) for group in found]
+    decoded = join([part for g, a, b, c in cuts for part in ((g, a, b), (g, b, c))])
+    first_ns = events.t_ns[: found[0].rows]
+    for t_ns in [*first_ns[::4096].tolist(), *first_ns[::-1001].tolist(), HIGHEST]:
+        assert found[0].before(t_ns) == first_ns.searchsorted(t_ns)
     assert_equal_events(decoded, events)
     assert [getattr(decoded, name).dtype for name in NAMES] == ["i8", "u2", "u2", bool]
     require_duckdb_for_events()
@@ -133,14 +138,15 @@ def test_a_shard_that_pyarrow_wrote_again_reads_the_same(tmp_path, compression):
     events = random_events(np.arange(9000) * 1000)
     path = shard(tmp_path, [events])
     pq.write_table(pq.read_table(path), path, compression=compression)
-    assert_equal_events(read_events(ShardReader(path), 0), events)
+    window = EventReader([ShardReader(path)], StreamRecord()).window(5000, 8_000_000)
+    assert_equal_events(window, events[5:8000])
 
 
 def test_a_damaged_page_is_named(tmp_path):
     path = shard(tmp_path, [random_events(np.arange(9000) * 10_000)])
     path.write_bytes(path.read_bytes().replace(b"\x28\xb5\x2f\xfd", bytes(4)))
     with pytest.raises(DatasetError, match=f"{path.name} is unreadable"):
-        read_events(ShardReader(path), 0)
+        read_group(ShardReader(path), 0)
 
 
 def test_empty_messages_make_no_shard(tmp_path):

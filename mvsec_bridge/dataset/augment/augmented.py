@@ -169,10 +169,11 @@ class AugmentedFrame(Mapping[str, Any]):
         found = self.original.events(
             self._source(side), window_ms, count=count, rectified=rectified
         )
-        x, y = self._pixels.x.moved(found.x), self._pixels.y.moved(found.y)
+        events = found.view()
+        x, y = self._pixels.x.moved(events.x), self._pixels.y.moved(events.y)
         kept = np.flatnonzero((x > -1) & (x < self.shape[1]) & (y > -1) & (y < self.shape[0]))
-        t_ns, x, y, p = (column.take(kept) for column in (found.t_ns, x, y, found.p))
-        return EventWindow(t_ns, x, y, p, found.start_ns, found.end_ns)
+        t_ns, x, y, p = (column.take(kept) for column in (events.t_ns, x, y, events.p))
+        return EventWindow(Events(t_ns, x, y, p), found.start_ns, found.end_ns)
 
     def voxel_grid(
         self,
@@ -190,7 +191,7 @@ class AugmentedFrame(Mapping[str, Any]):
         if style == "dsec":
             grid = dsec_voxels(found.x, found.y, found.t_ns, found.p, (bins, *self.shape))
         else:
-            grid = self._grids.voxels(_columns(found), bins, found.start_ns, found.end_ns)
+            grid = self._grids.voxels(found.view(), bins, found.start_ns, found.end_ns)
         if is_normalised(style, normalise):
             standardise(grid)
         return grid
@@ -204,7 +205,7 @@ class AugmentedFrame(Mapping[str, Any]):
         rectified: bool | None = None,
     ) -> Array:
         found = self.events(side, window_ms, count=count, rectified=rectified)
-        return self._grids.counts(_columns(found))
+        return self._grids.counts(found.view())
 
     @property
     def _grids(self) -> PositionGrids:
@@ -266,7 +267,3 @@ class AugmentedFrame(Mapping[str, Any]):
                 "Use flip(swap=False)."
             )
         return pixels
-
-
-def _columns(window: EventWindow) -> Events:
-    return Events(window.t_ns, window.x, window.y, window.p)

@@ -29,6 +29,15 @@ class EventBatch(NamedTuple):
     def to(self, device: torch.device | str, non_blocking: bool = False) -> "EventBatch":
         return EventBatch(*(part.to(device, non_blocking=non_blocking) for part in self))
 
+    def rectified(self, event_map: torch.Tensor) -> "EventBatch":
+        """Move raw pixels by one camera's ``Episode.event_map``, which is on the same device."""
+        if self.x.is_floating_point():
+            raise ValueError("These events are not raw pixels. Read them with rectified=False.")
+        (height, width, _), x, y = event_map.shape, self.x.long(), self.y.long()
+        on_sensor = (x >= 0) & (x < width) & (y >= 0) & (y < height)
+        moved = event_map[y * on_sensor, x * on_sensor].where(on_sensor[:, None], torch.nan)
+        return self._replace(x=moved[:, 0], y=moved[:, 1])
+
 
 def collate(samples: list[Any]) -> Any:
     """PyTorch's default collation, which also joins windows of events, wherever they lie."""
@@ -38,13 +47,14 @@ def collate(samples: list[Any]) -> Any:
 
 def _join(windows: Sequence[EventWindow], **_: Any) -> EventBatch:
     counts = [len(window) for window in windows]
-    is_raw = all(window.x.dtype == np.uint16 for window in windows)
+    is_raw = all(window.view().x.dtype == np.uint16 for window in windows)
     pixels = torch.int16 if is_raw else torch.float32
     columns = [_empty(sum(counts), dtype) for dtype in (torch.float32, pixels, pixels, torch.bool)]
     for window, *parts in zip(windows, *(column.split(counts) for column in columns), strict=True):
         elapsed_ns, x, y, p = (part.numpy() for part in parts)
-        np.subtract(window.t_ns, window.start_ns, out=elapsed_ns, casting="unsafe")
-        x[:], y[:], p[:] = window.x, window.y, window.p
+        events = window.view()
+        np.subtract(events.t_ns, window.start_ns, out=elapsed_ns, casting="unsafe")
+        x[:], y[:], p[:] = events.x, events.y, events.p
     durations_ns = [window.end_ns - window.start_ns for window in windows]
     return EventBatch._make(
         [*columns, torch.tensor(counts), torch.tensor(durations_ns, dtype=torch.float32)]
@@ -53,5 +63,8 @@ def _join(windows: Sequence[EventWindow], **_: Any) -> EventBatch:
 
 def _empty(count: int, dtype: torch.dtype) -> torch.Tensor:
     """A worker writes straight into the memory that it hands over."""
-    tensor = torch.empty(count, dtype=dtype)
-    return tensor.share_memory_() if get_worker_info() else tensor
+    if not (count and get_worker_info()):
+        return torch.empty(count, dtype=dtype)
+    # As the default collation does: the public share_memory_ would first copy an empty tensor.
+    storage = torch.UntypedStorage._new_shared(count * dtype.itemsize)
+    return torch.empty(0, dtype=dtype).set_(storage)

@@ -10,19 +10,13 @@ from itertools import pairwise
 import numpy as np
 
 from mvsec_bridge.episodes.format.manifest import StreamRecord
-from mvsec_bridge.episodes.read.event_decoder import read_events
+from mvsec_bridge.episodes.read.event_decoder import join, read_group
 from mvsec_bridge.episodes.read.shard_reader import ShardReader
 from mvsec_bridge.model.samples import Array, Events
 from mvsec_bridge.sync.windows import in_time_order
 
-
 # Neighbouring frames share row groups. One cache for all episodes keeps the memory bounded.
-@lru_cache(maxsize=8)
-def _read_group(shard: ShardReader, group: int) -> Events:
-    events = read_events(shard, group)
-    for values in (events.t_ns, events.x, events.y, events.p):
-        values.flags.writeable = False
-    return events
+_read_group = lru_cache(maxsize=8)(read_group)
 
 
 class EventReader:
@@ -50,16 +44,16 @@ class EventReader:
 
     def marked_outliers(self) -> Iterator[Events]:
         for index in self._outlier_groups:
-            yield self._merged({index: _read_group(*self._groups[index])})
+            yield self._merged({index: self._whole(index)})
 
     def window(self, start_ns: int, end_ns: int) -> Events:
         first_ns, last_ns = self._spans_ns.T
-        parts = {}
-        for index in np.flatnonzero((last_ns >= start_ns) & (first_ns < end_ns)).tolist():
-            events = _read_group(*self._groups[index])
-            low, high = events.t_ns.searchsorted([start_ns, end_ns])
-            parts[index] = events[low:high]
-        return self._merged(parts)
+        found = np.flatnonzero((last_ns >= start_ns) & (first_ns < end_ns))
+        groups = (_read_group(*self._groups[index]) for index in found.tolist())
+        events = join([(group, group.before(start_ns), group.before(end_ns)) for group in groups])
+        events.width, events.height = self._size
+        overlap = (last_ns[found[:-1]] > first_ns[found[1:]]).any()
+        return in_time_order(events) if overlap else events
 
     def last(self, end_ns: int, count: int) -> Events:
         first_ns, last_ns = self._spans_ns.T
@@ -69,9 +63,9 @@ class EventReader:
         for index in earlier[np.argsort(last_ns[earlier])[::-1]] if count > 0 else ():
             if len(found) == count and last_ns[index] < found.t_ns[0]:
                 break
-            events = _read_group(*self._groups[index])
-            high = int(events.t_ns.searchsorted(end_ns))
-            parts[index] = events[max(0, high - count) : high]
+            group = _read_group(*self._groups[index])
+            stop = group.before(end_ns)
+            parts[index] = join([(group, max(0, stop - count), stop)])
             if sum(map(len, parts.values())) >= count:
                 found = self._merged(parts)[-count:]
         return found if len(found) else self._merged(parts)
@@ -83,7 +77,7 @@ class EventReader:
         order = order[np.argsort(first_ns[order], kind="stable")]
         waiting: dict[int, Events] = {}
         for position, index in enumerate(order.tolist(), 1):
-            events = _read_group(*self._groups[index])
+            events = self._whole(index)
             low, high = events.t_ns.searchsorted(low_ns), events.t_ns.searchsorted(high_ns, "right")
             waiting[index] = events[low:high]
             ready, waiting = waiting, {}
@@ -101,6 +95,10 @@ class EventReader:
                         waiting[key] = events[split:]
             if len(events := self._merged(ready)):
                 yield events
+
+    def _whole(self, index: int) -> Events:
+        group = _read_group(*self._groups[index])
+        return join([(group, 0, group.rows)])
 
     def _merged(self, parts: dict[int, Events]) -> Events:
         pieces = [parts[index] for index in sorted(parts) if len(parts[index])]
