@@ -1,6 +1,7 @@
 """Feeding a GPU at DSEC's size and rate, beside DSEC's own file and grid."""
 
 import os
+import resource
 import runpy
 import time
 from collections.abc import Callable
@@ -38,6 +39,7 @@ camera. Windows last {WINDOW_US // 1000} ms. Times are one thread's CPU time, as
 {PASSES} passes in turns. DSEC's way is h5py with `ms_to_idx`, on Blosc with zstd at level 1, and
 the `VoxelGrid` of its repository, which is handed rectified events. Our grid's time includes
 reading and rectifying them. A worker's rate is by the clock, in batches of {BATCH}.
+The workers need PyTorch, and the grids a checkout of DSEC in `MVSEC_BRIDGE_DSEC_CODE` too.
 """,
     )
 
@@ -76,12 +78,19 @@ def worker_row(data: Dataset, rectified: bool) -> list[str]:
 
     frames = data.select(np.random.default_rng(0).integers(len(data), size=BATCH + SAMPLES))
     samples = frames.map(partial(stereo, rectified=rectified))
+    before_s = children_cpu_s()
     batches = iter(DataLoader(samples, BATCH, num_workers=1, collate_fn=collate))
     next(batches)
     start = time.perf_counter()
     rate = sum(len(left.counts) for left, _ in batches) / (time.perf_counter() - start)
     task = f"One worker, cached: {'rectified' if rectified else 'raw'} stereo events"
-    return [task, f"{rate:.0f} samples/s", "", ""]
+    cpu_ms = (children_cpu_s() - before_s) * 1000 / len(samples)
+    return [task, f"{rate:.0f} samples/s, {cpu_ms:.1f} ms each", "", ""]
+
+
+def children_cpu_s() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def grid_rows(data: Dataset) -> list[list[str]]:

@@ -75,3 +75,5 @@ def test_a_worker_delivers_windows_beside_other_parts(data):
     windows = list(frames.map(methodcaller("events", "right", rectified=False)))
     assert events.counts.tolist() == list(map(len, windows))
     np.testing.assert_array_equal(events.y, np.concatenate([window.y for window in windows]))
+    for found, expected in zip(events, pytorch.collate(windows), strict=True):
+        assert torch.equal(found, expected)

@@ -1,14 +1,16 @@
 """Windows of different lengths as one set of tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch.multiprocessing import get_sharing_strategy
 from torch.utils.data import get_worker_info
 from torch.utils.data._utils import collate as collation
 
 from mvsec_bridge.dataset.event_camera import EventWindow
+from mvsec_bridge.model.samples import Array
 
 
 class EventBatch(NamedTuple):
@@ -46,25 +48,32 @@ def collate(samples: list[Any]) -> Any:
 
 
 def _join(windows: Sequence[EventWindow], **_: Any) -> EventBatch:
-    counts = [len(window) for window in windows]
-    is_raw = all(window.view().x.dtype == np.uint16 for window in windows)
-    pixels = torch.int16 if is_raw else torch.float32
-    columns = [_empty(sum(counts), dtype) for dtype in (torch.float32, pixels, pixels, torch.bool)]
-    for window, *parts in zip(windows, *(column.split(counts) for column in columns), strict=True):
-        elapsed_ns, x, y, p = (part.numpy() for part in parts)
-        events = window.view()
-        np.subtract(events.t_ns, window.start_ns, out=elapsed_ns, casting="unsafe")
-        x[:], y[:], p[:] = events.x, events.y, events.p
-    durations_ns = [window.end_ns - window.start_ns for window in windows]
-    return EventBatch._make(
-        [*columns, torch.tensor(counts), torch.tensor(durations_ns, dtype=torch.float32)]
+    views, counts = [window.view() for window in windows], [len(window) for window in windows]
+    pixels = np.int16 if all(events.x.dtype == np.uint16 for events in views) else np.float32
+    return EventBatch(
+        _joined(map(_elapsed_ns, windows), sum(counts), np.float32),
+        _joined((events.x for events in views), sum(counts), pixels),
+        _joined((events.y for events in views), sum(counts), pixels),
+        _joined((events.p for events in views), sum(counts), np.bool_),
+        torch.tensor(counts),
+        torch.tensor([window.end_ns - window.start_ns for window in windows], dtype=torch.float32),
     )
 
 
-def _empty(count: int, dtype: torch.dtype) -> torch.Tensor:
-    """A worker writes straight into the memory that it hands over."""
-    if not (count and get_worker_info()):
-        return torch.empty(count, dtype=dtype)
-    # As the default collation does: the public share_memory_ would first copy an empty tensor.
-    storage = torch.UntypedStorage._new_shared(count * dtype.itemsize)
-    return torch.empty(0, dtype=dtype).set_(storage)
+def _elapsed_ns(window: EventWindow) -> Array:
+    elapsed_ns = np.empty(len(window), np.float32)
+    return np.subtract(window.view().t_ns, window.start_ns, out=elapsed_ns, casting="unsafe")
+
+
+def _joined(parts: Iterable[Array], count: int, dtype: type) -> torch.Tensor:
+    """A worker writes to the file behind the memory that it hands over.
+
+    Filling that memory in place costs a page fault every 4 kB, which takes half as long again.
+    """
+    parts = (np.ascontiguousarray(part, dtype) for part in parts)
+    if not (count and get_worker_info() and get_sharing_strategy() == "file_descriptor"):
+        return torch.from_numpy(np.concatenate(list(parts)))
+    storage = torch.UntypedStorage._new_shared(count * np.dtype(dtype).itemsize)
+    with open(storage._get_shared_fd(), "wb", closefd=False) as file:
+        file.writelines(part.data for part in parts)
+    return torch.from_numpy(np.empty(0, dtype)).set_(storage)
