@@ -75,5 +75,6 @@ def _joined(parts: Iterable[Array], count: int, dtype: type) -> torch.Tensor:
         return torch.from_numpy(np.concatenate(list(parts)))
     storage = torch.UntypedStorage._new_shared(count * np.dtype(dtype).itemsize)
     with open(storage._get_shared_fd(), "wb", closefd=False) as file:
+        file.seek(0)
         file.writelines(part.data for part in parts)
     return torch.from_numpy(np.empty(0, dtype)).set_(storage)

@@ -18,7 +18,7 @@ from mvsec_bridge.parquet import pages
 
 _ENCODING_OF = {column.path[0]: column.encoding for column in COLUMNS[1:]}
 _CODECS = {"ZSTD": "zstd", "LZ4": "lz4_raw", "LZ4_RAW": "lz4_raw"}
-_STEP_TYPES = {16: np.dtype("<u2"), 32: np.dtype("<u4"), 64: np.dtype("<u8")}
+_STEP_TYPES = {16: "<u2", 32: "<u4", 64: "<u8"}
 
 _Chunk = tuple[pq.ColumnChunkMetaData, memoryview]
 
