@@ -1,7 +1,8 @@
 """The manual's commands run, and its flags and links exist.
 
 Blocks fenced as ``bash`` or ``python`` run in order, page by page, in a folder that holds ``sim/``
-and ``dataset/``. Blocks fenced as ``sh`` need a camera, a download or ROS 2's own tools.
+and ``dataset/``. A ``text`` block right after one shows lines that it prints, with … for what is
+left out. Blocks fenced as ``sh`` need a camera, a download or ROS 2's own tools.
 """
 
 import os
@@ -30,6 +31,11 @@ def blocks(page, *languages):
     return [(language, code) for language, code in found if language in languages]
 
 
+def shown_output(page):
+    pattern = r"^```(?:bash|python)\n(?:(?!```).*\n)*```\n\n```text\n((?:(?!```).*\n)*)```$"
+    return "".join(re.findall(pattern, page.read_text(), re.MULTILINE)).splitlines()
+
+
 def each_page(pages):
     return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
 
@@ -43,7 +49,8 @@ def dataset(tmp_path_factory):
 
 @each_page([page for page in PAGES if blocks(page, "bash", "python")])
 def test_commands_run(page, dataset, tmp_path):
-    shutil.copytree(simulated().folder, tmp_path / "sim", copy_function=os.link)
+    if not any("simulate -o sim\n" in code for _, code in blocks(page, "bash")):
+        shutil.copytree(simulated().folder, tmp_path / "sim", copy_function=os.link)
     shutil.copytree(dataset, tmp_path / "dataset")
     # Whichever way the package is installed, the name leads to the Python that runs this test.
     prelude = 'set -eo pipefail\npython() { "$PYTHON" "$@"; }\n'
@@ -52,6 +59,7 @@ def test_commands_run(page, dataset, tmp_path):
     # A page's Python blocks are one program, which runs once its commands have made their files.
     scripts = [["bash", "-c", prelude + code] for _, code in blocks(page, "bash")]
     scripts.append([sys.executable, "-c", "\n".join(code for _, code in blocks(page, "python"))])
+    printed = ""
     for script in scripts:
         with private_domain() as domain:
             environment = os.environ | domain | variables
@@ -59,6 +67,9 @@ def test_commands_run(page, dataset, tmp_path):
                 script, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False
             )
         assert done.returncode == 0, f"{script[-1]}\n{done.stderr}"
+        printed += done.stdout + done.stderr
+    for line in shown_output(page):
+        assert " ".join(line.replace("…", "").split()) in " ".join(printed.split())
 
 
 @each_page(PAGES)
