@@ -10,8 +10,14 @@ from mvsec_bridge.dataset.timing.rotations import read_turnings
 from mvsec_bridge.model.samples import Array
 from mvsec_bridge.model.streams import SIDES, stream_of
 from mvsec_bridge.parquet.arrays import split_by, to_numpy
-from mvsec_bridge.report.event_health import Hot, scan_events
-from mvsec_bridge.report.scene import Depth, Trajectory, measure_depth, measure_trajectory
+from mvsec_bridge.report.event_health import EventFaults, Hot, scan_events
+from mvsec_bridge.report.scene import (
+    Depth,
+    Trajectory,
+    measure_brightest,
+    measure_depth,
+    measure_trajectory,
+)
 from mvsec_bridge.report.stereo import Stereo, measure_stereo
 from mvsec_bridge.report.stream_health import StreamHealth, measure_streams
 
@@ -28,6 +34,8 @@ class Measurements:
     motion: Motion
     stereo: list[Stereo]
     hot_pixels: list[Hot]
+    event_faults: list[EventFaults]
+    brightest: dict[str, Array]
     depth: Depth | None
     trajectory: Trajectory | None
 
@@ -39,7 +47,7 @@ def measure(excerpt: Excerpt) -> Measurements:
         for side in SIDES
         if stream_of("events", side) in excerpt.streams
     }
-    events = {side: sample for side, (_, sample) in scans.items()}
+    events = {side: sample for side, (_, _, sample) in scans.items()}
     turnings = read_turnings(excerpt)
     stamps_ns = {stream_of("events", side): sample.t_ns for side, sample in events.items()}
     stamps_ns |= {stream: turning.t_ns for stream, turning in turnings.items()}
@@ -51,7 +59,9 @@ def measure(excerpt: Excerpt) -> Measurements:
         streams=measure_streams(excerpt, stamps_ns | _raw_stamps_ns(excerpt)),
         motion=measure_motion(excerpt, turnings, events),
         stereo=measure_stereo(excerpt),
-        hot_pixels=[hot for hot, _ in scans.values()],
+        hot_pixels=[hot for hot, _, _ in scans.values()],
+        event_faults=[faults for _, faults, _ in scans.values()],
+        brightest=measure_brightest(excerpt),
         depth=measure_depth(excerpt),
         trajectory=measure_trajectory(excerpt),
     )

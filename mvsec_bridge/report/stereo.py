@@ -13,6 +13,7 @@ from mvsec_bridge.report.histogram import Histogram, histogram
 
 _LEAST_MATCHES = 25
 _MOST_FRAMES = 12
+_NEAR_PX = 3
 _REGIONS_A_SIDE = 4
 _APART_NS = 30_000_000, 90_000_000
 
@@ -67,8 +68,9 @@ def _measure(excerpt: Excerpt, cameras: tuple[str, ...]) -> Stereo:
     row_errors_px = matched[:, 1 - along]
     disparities_px = matched[:, along] * (1 if offset_m[along] > 0 else -1)
     expected_px = first.P[along, along] * abs(offset_m[along]) / matched[:, 2]
-    # Far points say little, as their disparity is within the calibration's own error.
-    near = (expected_px > 3) & (disparities_px > 0)
+    # Far points say little, as their disparity is within the calibration's own error. Either
+    # witness may call a point near: a depth that is far too large would call none so.
+    near = (np.maximum(expected_px, disparities_px) > _NEAR_PX) & (disparities_px > 0)
     ratios = expected_px[near] / disparities_px[near]
     most_px = np.quantile(abs(row_errors_px), 0.95)
     regions = (row_errors_px[matched[:, 3] == region] for region in np.unique(matched[:, 3]))
@@ -115,7 +117,7 @@ def _match(
     assert left.view.camera is not None
     cells = corners * _REGIONS_A_SIDE // (left.view.camera.width, left.view.camera.height)
     return np.column_stack(
-        [shifts_px, np.where(z_m > 0, z_m, np.nan), cells @ (1, _REGIONS_A_SIDE)]
+        [shifts_px, np.where((z_m > 0) & (z_m < np.inf), z_m, np.nan), cells @ (1, _REGIONS_A_SIDE)]
     )
 
 

@@ -17,6 +17,11 @@ _SAMPLES_A_BIN = 15
 _LEAST_GAP_S = 0.02
 _PERIODS_A_GAP = 1.8
 _EVENT_PERIODS_A_GAP = 100
+_LEAST_IMU_STEPS = 20
+# No IMU is faster. Stamps this close were given to a burst of readings on arrival.
+_LEAST_IMU_PERIOD_NS = 100_000
+_OFF_BEAT_PERIODS = 0.3
+_MOST_OFF_BEAT_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -39,11 +44,13 @@ class StreamHealth:
     """Times are seconds from the first frame. ``rates_hz[i]`` holds from ``rate_edges_s[i]`` on.
 
     ``missing`` counts by cause what was dropped or lost unasked. ``gaps`` are the longest ones.
+    ``expected`` is how many readings an IMU's own period gives in its time, or else NaN.
     """
 
     stream: str
     topic: str
     received: int
+    expected: float
     missing: dict[str, int]
     late: int
     outliers: int
@@ -79,13 +86,15 @@ def _measure(
     intervals = [Gap(float(excerpt.seconds(a)), (b - a) / 1e9) for a, b in activity.gaps]
     period_s = _usual_period_s(end_s - start_s, sum(activity.counts), intervals)
     periods = _EVENT_PERIODS_A_GAP if is_events else _PERIODS_A_GAP
-    if stream in streams_of("triggers", "flow"):
+    # Each pair of frames in TF has its own rate and delay. The poses made of it show its gaps.
+    if stream in streams_of("triggers", "flow", "tf"):
         intervals = []
     dropped = {cause: n for cause, n in record.dropped.items() if cause not in INTENDED_DROPS}
     return StreamHealth(
         stream,
         record.topic,
         record.received,
+        _expected_readings(excerpt, stream, end_s - start_s),
         dropped | record.lost,
         record.late,
         record.outliers,
@@ -108,6 +117,23 @@ def _usual_period_s(span_s: float, count: int, longest: list[Gap]) -> float:
     typical_s = (span_s - sum(lengths_s)) / others if others > 0 else np.median(lengths_s)
     gaps_s = [length_s for length_s in lengths_s if length_s > _PERIODS_A_GAP * typical_s]
     return max(span_s - sum(gaps_s), 1e-9) / max(count - 1 - len(gaps_s), 1)
+
+
+def _expected_readings(excerpt: Excerpt, stream: str, span_s: float) -> float:
+    """An IMU keeps a steady beat, so a step of several periods shows readings that never came."""
+    if stream not in streams_of("imu"):
+        return np.nan
+    stamps_ns = (excerpt.episode.imu(stream, *span_ns).t_ns for span_ns in excerpt.spans_ns)
+    steps_ns = np.concatenate([np.diff(t_ns) for t_ns in stamps_ns])
+    if len(steps_ns) < _LEAST_IMU_STEPS:
+        return np.nan
+    if (short_ns := np.quantile(steps_ns, 0.2)) < _LEAST_IMU_PERIOD_NS:
+        return np.nan
+    periods = steps_ns / np.median(steps_ns[steps_ns < 1.5 * short_ns])
+    beats = np.rint(periods)
+    if np.mean(abs(periods - beats) > _OFF_BEAT_PERIODS) > _MOST_OFF_BEAT_SHARE:
+        return np.nan
+    return 1 + round(span_s * 1e9 / steps_ns.sum() * beats.sum())
 
 
 def _rates(

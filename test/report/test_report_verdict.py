@@ -40,19 +40,21 @@ def test_harder_scenes_are_clean_too(scene, seed):
         seconds=2, scene=scene, seed=seed, streams="image_left,image_right,imu_left,pose"
     )
     episode = assessed(converted(simulation))
-    assert {check["level"] for check in episode["checks"]} == {"good"}
+    others = [check["text"] for check in episode["checks"] if check["level"] != "good"]
+    assert others == ["The frames have no depth."]
     assert all(abs(clock["offset_ms"]) < 2 for clock in clocks(episode).values())
 
 
 def test_figures_equal_the_truth(clean):
     truth, figures = simulated(seconds=1).truth, clean["figures"]
-    positions_m = truth.pose(truth.stamps("pose"))[:, :3, 3]
+    frames_ns, poses_ns = truth.stamps("depth_rect_left"), truth.stamps("pose")
+    t_ns = np.unique(poses_ns.clip(frames_ns[0], frames_ns[-1]))
+    positions_m = truth.pose(t_ns)[:, :3, 3]
     length_m = np.linalg.norm(np.diff(positions_m, axis=0), axis=1).sum()
     assert figures["trajectory"]["length_m"] == pytest.approx(length_m, rel=0.01)
     heights_m = np.array(figures["trajectory"]["positions_m"])[:, 2]
-    assert heights_m == pytest.approx(-positions_m @ truth.gravity, abs=0.02)
+    assert heights_m == pytest.approx((positions_m[0] - positions_m) @ truth.gravity, abs=0.02)
 
-    frames_ns = truth.stamps("depth_rect_left")
     known = [np.isfinite(truth.depth(t, rectified=True, recorded=True)).mean() for t in frames_ns]
     assert figures["depth"]["coverages"] == pytest.approx(known, abs=1e-5)
 
@@ -96,14 +98,14 @@ def imu_turned(camchain):
         (centre_off_by_2_px, "Rows of left and right differ"),
         (focal_lengths_too_long, "times the rotation of imu_left"),
         (no_distortion, "px in places"),
-        (baseline_too_long, "Disparity gives 1.20 times the depth"),
+        (baseline_too_long, "Depth is 0.83"),
         (imu_turned, "axes of image_left and imu_left are"),
     ],
 )
 def test_a_wrong_calibration_is_named(fault, words):
     episode = assessed(converted(simulated(seconds=1), fault, **without(*ONLY_STEREO)))
     assert episode["verdict"] != "good"
-    assert words in complaints(episode, "calibration")
+    assert words in complaints(episode, "calibration") + complaints(episode, "depth")
 
 
 def test_swapped_cameras_are_named():
@@ -171,7 +173,7 @@ def test_real_tum_frames(real_data, tmp_path):
     convert(real_data / "tum" / "rgbd_dataset_freiburg1_desk", tmp_path)
     episode = assessed(tmp_path)
     assert episode["verdict"] == "bad"
-    assert "604 (missing file)" in complaints(episode, "data")
+    assert "604 of 613 images (98.5%): missing file" in complaints(episode, "data")
     assert not complaints(episode, "calibration")
     # The tracked corners and the motion capture are independent witnesses.
     curves = by_stream(episode["figures"]["motion"]["rotation"])

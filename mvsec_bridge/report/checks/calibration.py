@@ -15,7 +15,6 @@ _ROW_ERROR_PX = 0.5, 1.5
 _REGION_ERROR_PX = 0.6, 3.0
 _SCALE_ERROR = 0.05, 0.12
 _AXES_ERROR_DEG = 3.0, 8.0
-_DEPTH_SCALE_ERROR = 0.1, 0.25
 _DEPTH_MISFIT = 0.01, 0.03
 _LEAST_MATCHED_SHARE = 0.1
 _RECALIBRATE = "Check that the calibration is this rig's, or calibrate again."
@@ -76,6 +75,3 @@ def _stereo(stereo: Stereo, remedy: str) -> Iterator[Check]:
     if stereo.disparity_px < -_ROW_ERROR_PX[0]:
         text = f"The disparity between {pair} is negative: {stereo.disparity_px:.1f} px."
         yield Check("calibration", BAD, text, f"The cameras may be swapped. {remedy}")
-    if (level := level_of(abs(stereo.depth_ratio - 1), _DEPTH_SCALE_ERROR)) != GOOD:
-        text = f"Disparity gives {stereo.depth_ratio:.2f} times the depth in the rows."
-        yield Check("calibration", level, text, f"The baseline or a unit may be wrong. {remedy}")

@@ -8,7 +8,7 @@ GOOD, UNCHECKED, WARNING, BAD = LEVELS = ("good", "unchecked", "warning", "bad")
 
 @dataclass(frozen=True)
 class Check:
-    """``subject`` is one of data, streams, timing, calibration, depth and events."""
+    """``subject`` is data, streams, timing, calibration, depth, poses, pictures or events."""
 
     subject: str
     level: str

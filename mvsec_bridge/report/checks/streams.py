@@ -8,13 +8,15 @@ import numpy as np
 from mvsec_bridge.dataset.measuring.excerpt import REACH_NS
 from mvsec_bridge.episodes.format.manifest import Manifest
 from mvsec_bridge.model.streams import STREAMS, streams_of
-from mvsec_bridge.report.checks.levels import BAD, WARNING, Check, level_of
+from mvsec_bridge.report.checks.levels import BAD, UNCHECKED, WARNING, Check, level_of
 from mvsec_bridge.report.measurements import Measurements
 from mvsec_bridge.sync.clocks import offset_warning
 
 _GAP_SHARE = 0.0, 0.2
-_ROWS_WITHOUT_SHARE = 0.05, 0.9
+ROWS_WITHOUT_SHARE = 0.05, 0.9
 _LONG_GAP_S = 0.25
+END_FRAMES = 2
+"""The first and the last frame may miss a stream only because it starts or stops beside them."""
 
 
 def check_streams(manifest: Manifest, found: Measurements) -> Iterator[Check]:
@@ -27,6 +29,8 @@ def check_streams(manifest: Manifest, found: Measurements) -> Iterator[Check]:
     if silent := [s for s in manifest.plan.rig.topics if s not in heard and not STREAMS[s].latched]:
         text = f"Nothing came from {', '.join(silent)}."
         yield Check("streams", WARNING, text, "Check the topic and its driver.")
+    if found.seconds < _LONG_GAP_S:
+        yield Check("streams", UNCHECKED, f"{found.seconds:.2f} s is too short to show a long gap.")
     # Most streams set the norm, since the anchor itself may be the one that strays.
     usual_start_s = median_low([stream.start_s for stream in timed] or [0])
     usual_end_s = median_high([stream.end_s for stream in timed] or [0])
@@ -44,10 +48,11 @@ def check_streams(manifest: Manifest, found: Measurements) -> Iterator[Check]:
             text = f"{name} falls silent for {max(gaps_s):.2f} s, at {stream.gaps[0].start_s:.1f} s"
             more = f", and {len(gaps_s) - 1} more times." if gaps_s[1:] else "."
             yield Check("streams", level, text + more)
-        if stream.frames_without > 2:
-            level = level_of(stream.frames_without / max(found.frames, 1), _ROWS_WITHOUT_SHARE)
+        # Frames without a pose have a check of their own.
+        if stream.frames_without > END_FRAMES and name != manifest.plan.pose_stream:
+            level = level_of(stream.frames_without / max(found.frames, 1), ROWS_WITHOUT_SHARE)
             text = f"{stream.frames_without:,} of {found.frames:,} frames have no {name}."
             yield Check("streams", level, text, "The setting require leaves out incomplete rows.")
-        elif max(leads_s[0], -leads_s[1]) > max(1, _ROWS_WITHOUT_SHARE[0] * found.seconds):
+        elif max(leads_s[0], -leads_s[1]) > max(1, ROWS_WITHOUT_SHARE[0] * found.seconds):
             span = f"{stream.start_s:.1f} to {stream.end_s:.1f} s, of {usual_end_s:.1f} s"
             yield Check("streams", WARNING, f"{name} runs only from {span}.")
