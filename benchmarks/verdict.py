@@ -26,7 +26,7 @@ RIG: dict[str, Any] = {
     "streams": "image_left,image_right,events_left,imu_left,pose,depth_rect_left",
 }
 FAULTS = {
-    "depth": ("Depth 0.001, 0.5, 2, 5, 10 or 1000 times too large", (0.001, 0.5, 2, 5, 10, 1000)),
+    "depth": ("Depth at 0.001 to 1000 times its size", (0.001, 0.5, 2, 5, 10, 1000)),
     "jump": ("A pose that jumps 0.5 to 50 m and back", (0.5, 1, 2, 5, 50)),
     "twice": ("5% to 100% of the events stored twice", (0.05, 0.1, 0.25, 0.5, 1)),
     "outside": ("1% to 90% of the events outside the sensor", (0.01, 0.05, 0.2, 0.5, 0.9)),
@@ -112,8 +112,8 @@ def cases(first_seed: int) -> Iterator[tuple[str, Broken]]:
         yield "Good and clean", Broken(options, remember)
         yield "Good and noisy", Broken(replace(options, noisy=True), remember)
         for fault, size in faults[index::whole] if index < whole else ():
-            short = replace(options, seconds=size, hot_pixels=2) if fault == "short" else options
-            truth = Broken(short, remember)
+            change = {"seconds": size, "hot_pixels": 2} if fault == "short" else {"seconds": 1}
+            truth = Broken(replace(options, **change), remember)
             truth.fault, truth.size = fault, size
             yield FAULTS[fault][0], truth
 
@@ -137,7 +137,7 @@ def run(work: Path, first_seed: int = FIRST_SEED) -> Table:
         "How often the verdict is right",
         ["Recordings", *columns],
         [[label, *(found[column] for column in columns)] for label, found in counts.items()],
-        "Simulated recordings of 2 s, from all four scenes, with textures from 1 down to 0.1: "
-        "stereo images, left events, an IMU, poses and depth images. The thresholds were set on "
-        "other seeds. `python -m benchmarks verdict` makes the table.",
+        "Simulated recordings from all four scenes, with stereo images, left events, an IMU, poses "
+        "and depth images. The good ones last 2 s, with textures from 1 down to 0.1, and the noisy "
+        "ones have hot pixels. The broken ones last 1 s. The thresholds were set on other seeds.",
     )

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from mvsec_bridge.dataset.measuring.excerpt import Excerpt, Shot
@@ -14,6 +15,7 @@ from mvsec_bridge.report.histogram import Histogram, histogram
 _LEAST_MATCHES = 25
 _MOST_FRAMES = 12
 _NEAR_PX = 3
+_FILL_PX = 61
 _REGIONS_A_SIDE = 4
 _APART_NS = 30_000_000, 90_000_000
 
@@ -81,13 +83,29 @@ def _measure(excerpt: Excerpt, cameras: tuple[str, ...]) -> Stereo:
         np.median(abs(row_errors_px)),
         most_px,
         max(
-            (abs(np.median(part)) for part in regions if len(part) >= _LEAST_MATCHES),
+            (_least_bias_px(part) for part in regions if len(part) >= _LEAST_MATCHES),
             default=np.nan,
         ),
         np.median(disparities_px),
         np.median(ratios) if len(ratios) >= _LEAST_MATCHES else np.nan,
         histogram(row_errors_px, max(1.0, 1.2 * most_px)),
     )
+
+
+def _least_bias_px(errors_px: Array) -> float:
+    """Return the median's size less two standard errors, as corners on an edge slide along it."""
+    low, median, high = np.quantile(errors_px, [0.25, 0.5, 0.75])
+    return max(abs(median) - 2 * (high - low) / np.sqrt(len(errors_px)), 0)
+
+
+def _prepared(tracker: Tracker, grey: Array) -> Array:
+    """Fill the black border that rectifying leaves with the grey around it.
+
+    It differs between the cameras, and in a faint scene it would draw every match to itself.
+    """
+    seen = (tracker.view.image(np.full_like(grey, 255)) == 255).astype(np.float32)
+    total, weight = (cv2.blur(part, (_FILL_PX, _FILL_PX)) for part in (grey * seen, seen))
+    return tracker.prepare(np.where(seen > 0, grey, total / (weight + 1e-3)).astype(np.uint8))
 
 
 def _match(
@@ -100,11 +118,11 @@ def _match(
 ) -> Array:
     """Return each corner's rectified shift in x and y into the second camera, depth and region."""
     left, right = trackers
-    picture = left.prepare(excerpt.grey(cameras[0], shot.row))
+    picture = _prepared(left, excerpt.grey(cameras[0], shot.row))
     corners = left.corners(picture)
-    moved = left.follow(corners, picture, left.prepare(excerpt.grey(cameras[0], later.row)))
+    moved = left.follow(corners, picture, _prepared(left, excerpt.grey(cameras[0], later.row)))
     corners, moved = (positions[np.isfinite(moved[:, 0])] for positions in (corners, moved))
-    partner = left.prepare(excerpt.grey(cameras[1], shot.row))
+    partner = _prepared(right, excerpt.grey(cameras[1], shot.row))
     seen = (
         left.follow(corners, picture, partner) if partner.shape == picture.shape else moved * np.nan
     )

@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 from support.episode_files import events_at, in_ns, picture, poses_at, write
 from support.report_cases import assessed, by_stream, complaints
+from support.running import cli
 from support.simulated import simulated
-from typer.testing import CliRunner
 
 from mvsec_bridge import convert
-from mvsec_bridge.cli.app import app
 from mvsec_bridge.model.samples import Arrival, Imu
 from mvsec_bridge.report.pose_jumps import find_jumps
 
@@ -163,9 +162,8 @@ def test_lost_packets_are_not_counted_as_events(real_data, tmp_path):
 
 
 def report(dataset, *options):
-    arguments = ["report", str(dataset), "-o", str(dataset / "report.html"), *options]
-    result = CliRunner().invoke(app, arguments)
-    return result.exit_code, result.stdout.splitlines()
+    result = cli("report", dataset, "-o", dataset / "report.html", *options)
+    return result.returncode, result.stdout.splitlines()
 
 
 def test_strict_follows_the_verdict(tmp_path):
