@@ -24,12 +24,12 @@ from mvsec_bridge.wire.clouds import decode_cloud
 from mvsec_bridge.wire.events.arrays import decode_event_arrays
 from mvsec_bridge.wire.events.origins import Clock, Opening, Origins
 from mvsec_bridge.wire.events.packets import PacketDecoder
+from mvsec_bridge.wire.events.triggers import decode_dv_triggers
 from mvsec_bridge.wire.faults import WireError
 from mvsec_bridge.wire.fields import Data
 from mvsec_bridge.wire.images import decode_compressed_image, decode_image
 from mvsec_bridge.wire.series import decode_imu, decode_poses
 from mvsec_bridge.wire.stamps import first_stamp_ns
-from mvsec_bridge.wire.triggers import decode_dv_triggers
 
 
 class Message(NamedTuple):

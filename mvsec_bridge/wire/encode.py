@@ -11,6 +11,7 @@ from mvsec_bridge.wire.clouds import DATATYPES, PointCloud, PointField, write_cl
 from mvsec_bridge.wire.events.arrays import PIECE_EVENTS, blank_records, write_records
 from mvsec_bridge.wire.events.packet_fields import Packet, write_packet
 from mvsec_bridge.wire.events.packets import DIALECTS
+from mvsec_bridge.wire.events.triggers import TRIGGER_RECORD
 from mvsec_bridge.wire.events.words import (
     CODE_SHIFT,
     COORDINATE_MASK,
@@ -22,7 +23,6 @@ from mvsec_bridge.wire.events.words import (
 )
 from mvsec_bridge.wire.fields import NS_PER_S, Writer
 from mvsec_bridge.wire.series import EXTRA_COLUMNS, SHAPES, VALUE_COLUMNS
-from mvsec_bridge.wire.triggers import TRIGGER_RECORD
 
 _IMAGE_ENCODINGS = {
     ("uint8", 1): "mono8",

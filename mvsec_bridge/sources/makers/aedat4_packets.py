@@ -11,8 +11,8 @@ from mvsec_bridge.model.samples import Array, Events, Image, Imu, Timed, Trigger
 from mvsec_bridge.model.streams import Kind
 from mvsec_bridge.sources.makers.flatbuffers import Table, Tables
 from mvsec_bridge.text.column_names import STANDARD_GRAVITY
+from mvsec_bridge.wire.events.triggers import DV_SIGNALS
 from mvsec_bridge.wire.faults import EncodingError, MalformedError
-from mvsec_bridge.wire.triggers import DV_SIGNALS
 
 Size = tuple[int, int]
 """The sensor's width and height, or zeros."""

@@ -15,6 +15,7 @@ from mvsec_bridge.wire.events.evt3 import PERIOD_NS, Evt3Decoder, undefined_word
 from mvsec_bridge.wire.events.numbering import Break, Numbering
 from mvsec_bridge.wire.events.origins import Origins, Reading, reading_of
 from mvsec_bridge.wire.events.packet_fields import Packet, PacketReader
+from mvsec_bridge.wire.events.triggers import TRIGGER_RECORD, decode_trigger_records, join_triggers
 from mvsec_bridge.wire.events.words import (
     CODE_SHIFT,
     EVT3,
@@ -36,7 +37,6 @@ from mvsec_bridge.wire.faults import (
 )
 from mvsec_bridge.wire.fields import NS_PER_S, Data
 from mvsec_bridge.wire.pictures import check_image_size
-from mvsec_bridge.wire.triggers import TRIGGER_RECORD, decode_trigger_records, join_triggers
 
 DIALECTS = {"libcaer_cmp": LIBCAER_CMP, "evt3": EVT3}
 
