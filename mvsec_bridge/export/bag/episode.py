@@ -149,8 +149,8 @@ class EpisodeMessages:
                 streams.append(stream)
             if record.outliers and self._name(stream) not in self._kept:
                 self._note(
-                    f"{self._name(stream)} has {record.outliers:,} outliers. All but events "
-                    "within its time are left out."
+                    f"{self._name(stream)} has {record.outliers:,} outliers. They are left out, "
+                    "except for events within the episode's time."
                 )
         return streams
 
