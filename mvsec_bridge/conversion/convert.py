@@ -21,6 +21,7 @@ def convert(
     *,
     merge: bool = False,
     again: bool = False,
+    episode: int | Iterable[int] = (),
     jobs: int = 1,
     scheduler: str | None = None,
     progress: Callable[[float], None] | None = None,
@@ -28,6 +29,7 @@ def convert(
 ) -> Conversion:
     """Add the recordings in ``inputs`` to the dataset ``output``.
 
+    ``episode`` chooses among the episodes of an input that is itself a dataset.
     ``settings`` are the command's options with underscores, such as ``calibration="rig.yaml"``,
     ``rectify=False`` or ``config="rig_settings.yaml"``. A lone recording that fails raises its
     own error. Otherwise damage and failures raise ``IncompleteError`` once the rest is done.
@@ -40,11 +42,13 @@ def convert(
         from mvsec_bridge.conversion.converter import Converter
         from mvsec_bridge.conversion.task import Task
         from mvsec_bridge.episodes.store.staging import adding_to
-        from mvsec_bridge.sources.find import find_recordings
+        from mvsec_bridge.sources.find import find_recordings, only_episodes
         from mvsec_bridge.text.config import load_settings
 
         loaded, salt = load_settings(**settings), uuid.uuid4().hex if again else ""
-        tasks = [Task(recording, loaded, salt=salt) for recording in find_recordings(paths, merge)]
+        ids = {episode} if isinstance(episode, int) else set(episode)
+        recordings = only_episodes(find_recordings(paths, merge), ids)
+        tasks = [Task(recording, loaded, salt=salt) for recording in recordings]
         with adding_to(Path(output).expanduser()) as catalogue:
             converter = Converter(catalogue, len(tasks), progress)
             if scheduler or min(jobs, len(tasks)) > 1:

@@ -1,6 +1,8 @@
 """One recording's conversion, which may run in this process, in another, or on a cluster."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
@@ -10,6 +12,7 @@ from mvsec_bridge.conversion.cores import helpers_for
 from mvsec_bridge.conversion.fingerprint import ContentDigest, files_digest, recipe_digest
 from mvsec_bridge.conversion.frame_view import as_viewed
 from mvsec_bridge.conversion.holdings import Held, Holdings
+from mvsec_bridge.episodes.format.manifest import Manifest
 from mvsec_bridge.episodes.store.catalogue import Catalogue
 from mvsec_bridge.model.description import Source
 from mvsec_bridge.model.errors import InputError
@@ -25,6 +28,8 @@ from mvsec_bridge.pipeline.planning import log_notes, make_plan
 from mvsec_bridge.runtime.helpers import Helpers
 from mvsec_bridge.sources.find import Recording
 from mvsec_bridge.sources.sampling import pictures_across
+
+log = logging.getLogger(__name__)
 
 
 def plan_for(source: Source, recording: Recording, settings: Settings) -> Plan:
@@ -59,6 +64,50 @@ def _holdings(dataset: Path, run_id: str) -> Holdings:
     return Holdings(Catalogue(dataset))
 
 
+def _write(
+    source: Source,
+    record: dict[str, Any],
+    first_id: int,
+    progress: Callable[[float], None] | None,
+    helpers: Helpers | None,
+    folder: Path,
+    plan: Plan,
+    run_plans: Sequence[Plan],
+) -> tuple[list[Manifest], ContentDigest, list[Loss]]:
+    """Return the episodes, the digest of what was read, and the first losses."""
+    writer = DatasetSink(folder, record, live=False, first_id=first_id, helpers=helpers)
+    try:
+        for topic in source.description.unread(plan.used_streams):
+            writer.leave_unread(topic.name, topic.count)
+        across = partial(pictures_across, source)
+        pipeline = Pipeline(plan, [writer.open], pictures_across=across, run_plans=run_plans)
+        content = ContentDigest()
+        losses: list[Loss] = []
+        for batch in source.read(plan.streams):
+            content.add(batch)
+            losses = losses or batch.losses
+            pipeline.feed(batch)
+            writer.tick()
+            if progress:
+                progress(batch.progress)
+        pipeline.close()
+        return writer.close(), content, losses
+    finally:
+        writer.abandon()
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """A trial's warnings are of clocks that it is about to correct, or else come again."""
+    log.info("Measuring the time offsets.")
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
 @dataclass(frozen=True)
 class Task:
     recording: Recording
@@ -88,25 +137,19 @@ class Task:
         if holdings and (held := self._find(holdings, source, plan, record)):
             return held
         log_notes(plan)
-        writer = DatasetSink(folder, record, live=False, first_id=first_id, helpers=helpers)
-        try:
-            for topic in source.description.unread(plan.used_streams):
-                writer.leave_unread(topic.name, topic.count)
-            across = partial(pictures_across, source)
-            pipeline = Pipeline(plan, [writer.open], pictures_across=across)
-            content = ContentDigest()
-            losses: list[Loss] = []
-            for batch in source.read(plan.streams):
-                content.add(batch)
-                losses = losses or batch.losses
-                pipeline.feed(batch)
-                writer.tick()
-                if progress:
-                    progress(batch.progress)
-            pipeline.close()
-            manifests = writer.close()
-        finally:
-            writer.abandon()
+        run_plans: list[Plan] = []
+        if self.settings.measure_offsets:
+            # Measuring needs SciPy, which no other conversion loads.
+            from mvsec_bridge.conversion.auto_offsets import measured_plans
+
+            trial = partial(_write, source, {}, 0, None, helpers)
+            with _quiet():
+                run_plans = measured_plans(plan, folder / "trial", lambda *how: trial(*how)[0])
+            for note in (n for own in run_plans for n in own.notes if n not in plan.notes):
+                log.info(note)
+        manifests, content, losses = _write(
+            source, record, first_id, progress, helpers, folder, plan, run_plans
+        )
         if not manifests:
             remedy = losses[0].detail if losses else "Check --start, --end and --topics."
             raise InputError(f"{self.recording} gave no sample. {remedy}")

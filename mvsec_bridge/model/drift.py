@@ -12,7 +12,7 @@ from msgspec import Meta
 from mvsec_bridge.model.samples import Snapshot, Timed
 from mvsec_bridge.model.shapes import Nanoseconds
 
-STEEPEST_PPB = 100_000_000
+_STEEPEST_PPB = 100_000_000
 # Each pass gains at least a digit, as no segment is steeper than a tenth.
 _UNDOING_PASSES = 20
 
@@ -22,7 +22,7 @@ class Segment(NamedTuple):
 
     start_ns: Nanoseconds
     shift_ns: Nanoseconds
-    rate_ppb: Annotated[int, Meta(ge=-STEEPEST_PPB, le=STEEPEST_PPB)]
+    rate_ppb: Annotated[int, Meta(ge=-_STEEPEST_PPB, le=_STEEPEST_PPB)]
 
     def at(self, t_ns: Any) -> Any:
         # By whole microseconds, which keeps the product within int64.
@@ -58,6 +58,23 @@ def uncorrected_ns(drift: Drift, stored_ns: Any) -> Any:
             break
     later_ns = stored_ns - shift_ns(drift, t_ns + 999)
     return t_ns + (later_ns - t_ns) * (corrected_ns(drift, later_ns) == stored_ns)
+
+
+def with_line(drift: Drift, offset_ns: int, start_ns: int, rate_ppb: int) -> tuple[Segment, ...]:
+    """Return the drift for stamps with a further offset, plus a steady rate from some stamp on."""
+    moved = [segment._replace(start_ns=segment.start_ns + offset_ns) for segment in drift]
+    if not rate_ppb:
+        return tuple(moved)
+    if not moved or start_ns < moved[0].start_ns:
+        moved.insert(0, Segment(start_ns, shift_ns(moved, start_ns), 0))
+    line = Segment(start_ns, 0, rate_ppb)
+    return tuple(
+        Segment(t_ns, ns + line.at(t_ns), limited_ppb(ppb + rate_ppb)) for t_ns, ns, ppb in moved
+    )
+
+
+def limited_ppb(rate_ppb: int) -> int:
+    return max(-_STEEPEST_PPB, min(rate_ppb, _STEEPEST_PPB))
 
 
 def restamped(sample: Timed, change: Callable[[Any], Any]) -> Timed:

@@ -77,6 +77,14 @@ class Plan(_Choices):
         return self.depth_source == "lidar" and not self.depth_streams
 
     @property
+    def times_lidar(self) -> bool:
+        """Whether the lidar's stamps can be checked against the poses."""
+        calibration = self.rig.calibration
+        is_placed = calibration is not None and calibration.T_left_lidar is not None
+        has_poses = self.pose_stream not in (None, "lidar_odometry")
+        return "lidar" in self.streams and is_placed and has_poses
+
+    @property
     def sources(self) -> str:
         depth = ", ".join(self.depth_streams.values()) or self.depth_source
         return sources_note(depth, self.pose_stream)

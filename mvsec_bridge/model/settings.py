@@ -102,6 +102,14 @@ def _by_stream(
     return parse_all
 
 
+def without_auto(value: object) -> tuple[object, bool]:
+    """Take the word auto out of a value of ``time_offsets``, and tell whether it was there."""
+    if isinstance(value, Mapping):
+        return value, False
+    words = [word for word in _words(value) if word.lower() != "auto"]
+    return (words, True) if words != _words(value) else (value, False)
+
+
 def _topic(value: object) -> str:
     return "" if str(value).lower() in ("", "none") else "/" + str(value).lstrip("/")
 
@@ -206,8 +214,11 @@ class Settings:
     time_offsets_ns: Mapping[str, int] = _setting(
         {},
         _by_stream(seconds_to_ns, or_clock=True),
-        "Seconds to add to a stream's stamps, as stream=seconds,... "
+        "Seconds to add to a stream's stamps, as stream=seconds,..., or auto to measure them. "
         "The names left, right and visensor stand for all of that driver's streams.",
+    )
+    measure_offsets: bool = _setting(
+        False, _flag, "Measure and correct offsets and drifts, as --time-offsets auto.", "files"
     )
     remove_drift: bool = _setting(
         True, _flag, "Follow the drift that EventPackets show, and move host-stamped streams by it."

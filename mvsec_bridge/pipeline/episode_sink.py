@@ -10,9 +10,11 @@ from mvsec_bridge.episodes.format.latched import latch
 from mvsec_bridge.episodes.format.manifest import PAUSED, Ledger, Manifest
 from mvsec_bridge.episodes.write.episode_writer import EpisodeWriter
 from mvsec_bridge.episodes.write.writer import DatasetWriter
+from mvsec_bridge.geometry.lidar.timing import LidarTiming
 from mvsec_bridge.model.messages import RawMessage
 from mvsec_bridge.model.samples import (
     CameraInfo,
+    Cloud,
     Flow,
     Loss,
     Poses,
@@ -70,6 +72,7 @@ class EpisodeSink:
         self._plan = plan = renderer.plan
         self._frame_job = FrameJob(renderer)
         self._gravity = gravity
+        self._lidar_timing = LidarTiming(plan.settings.max_pose_gap_ns)
         self._cuts = Cuts(plan.settings.episode_seconds_ns, [paused])
         self._episodes: dict[float, EpisodeWriter] = {}
         self._latched: dict[str, Any] = {}
@@ -111,6 +114,8 @@ class EpisodeSink:
                 self._writer.between_episodes.count(stream, PAUSED, size_of(part))
         if isinstance(sample, Flow) and not outlier:
             self._share_flow(stream, sample)
+        elif stream in ("lidar", self._plan.pose_stream) and not outlier:
+            self._time_lidar(sample)
         self._tick()
 
     def frame(self, match: Match) -> None:
@@ -150,6 +155,7 @@ class EpisodeSink:
 
     def close(self) -> None:
         self.closed = True
+        self._time_lidar(None)
         self._end_until(math.inf)
 
     def cut(self, paused: bool) -> None:
@@ -212,6 +218,20 @@ class EpisodeSink:
         frame_idx = manifest.record("frames").written
         placed = PlacedMatch(replace(match, events={}), frame_idx, (height, width))
         episode.frame(match.stamp_ns, placed, row_bytes, held_bytes)
+
+    def _time_lidar(self, sample: Timed | None) -> None:
+        """Take a sweep or poses, or None at the end."""
+        if not self._plan.times_lidar:
+            return
+        if isinstance(sample, Cloud):
+            self._lidar_timing.add_cloud(sample)
+        elif isinstance(sample, Poses):
+            self._lidar_timing.add_poses(sample)
+        assert self._plan.rig.calibration and self._plan.rig.calibration.T_left_lidar is not None
+        T_body_lidar = self._plan.T_pose_cam @ self._plan.rig.calibration.T_left_lidar
+        for t_ns, lead_ns in self._lidar_timing.take(T_body_lidar, final=sample is None):
+            if episode := self._episodes.get(self._start_at(t_ns)):
+                episode.manifest.lidar_leads_ns.append((t_ns, lead_ns))
 
     def _share_flow(self, stream: str, flow: Flow) -> None:
         """The frames on both sides of a cut need the map that spans it."""

@@ -32,8 +32,11 @@ class Pipeline:
         live: bool = False,
         make_synchroniser: MakeSynchroniser | None = None,
         pictures_across: PicturesAcross | None = None,
+        run_plans: Sequence[Plan] = (),
     ) -> None:
+        """``run_plans`` give each run its own corrections, after ``plan`` has found the runs."""
         self.plan = plan
+        self._run_plans = run_plans
         self.next_plan: Callable[[], Plan] | None = None
         """Live, it gives the plan for the run after a jump."""
         self._open_sinks, self._live = open_sinks, live
@@ -80,7 +83,8 @@ class Pipeline:
         self._newest.extend(wider, self._latched.values())
 
     def feed(self, batch: Batch) -> None:
-        for readings in batch.readings if self.plan.settings.remove_drift else ():
+        follows_drift = self.plan.settings.remove_drift and not self._run_plans
+        for readings in batch.readings if follows_drift else ():
             self._delays.add(readings, self.plan.offset_ns(readings.stream))
         for stream, sample, arrival_ns in batch.arrivals:
             # Triggers come with a camera's events, so they are decoded even when not wanted.
@@ -127,14 +131,15 @@ class Pipeline:
                 log.info("The clock jumped, so a new episode begins.")
                 plan = self.next_plan() if self.next_plan else self.plan
                 self.plan = replace(plan, drifts=self._given_drifts)
+            plan = self._run_plans[number] if self._run_plans else self.plan
             self._runs[number] = run = ClockRun(
-                self.plan,
+                plan,
                 self._open_sinks,
                 self._make_synchroniser,
                 self._notices,
                 self._pictures_across,
                 self._live,
-                DriftFollower(self.plan, self._delays),
+                DriftFollower(plan, self._delays),
             )
             run.counts_from_zero = number > 0
             for stream, sample in self._latched.values():
@@ -157,6 +162,9 @@ class Pipeline:
     def _deliver(self, placed: Placed) -> None:
         number, stream, sample, role, arrival_ns = placed
         run = self._run(number)
+        if self._run_plans:
+            offset_ns = self._run_plans[number].offset_ns(stream) - self.plan.offset_ns(stream)
+            sample = shifted(sample, offset_ns) if offset_ns else sample
         if role != "outlier":
             sample = run.follower.corrected(stream, sample)
         if role == "neighbour":

@@ -7,6 +7,7 @@ from itertools import groupby
 
 from mvsec_bridge.model.calibration import Calibration
 from mvsec_bridge.model.description import Description, TopicInfo
+from mvsec_bridge.model.errors import SettingsError
 from mvsec_bridge.model.plan import Plan
 from mvsec_bridge.model.samples import Batch, CameraInfo
 from mvsec_bridge.model.settings import Settings
@@ -26,6 +27,13 @@ class Planner:
     calibration: Calibration | None
     names: tuple[str, str, str] | None = None
     """The scene, trajectory and dataset of a playback, whose topics are all known."""
+
+    def __post_init__(self) -> None:
+        if self.settings.measure_offsets:
+            raise SettingsError(
+                "Time offsets cannot be measured live. Leave out auto, and convert the recorded "
+                "dataset with --time-offsets auto."
+            )
 
     def describe(self, types: Types, known: Mapping[str, str] | None = None) -> Description:
         """The ``known`` streams keep their topics, whatever else has appeared."""

@@ -99,6 +99,20 @@ def find_recordings(inputs: Sequence[Path], merge: bool = False) -> list[Recordi
     return recordings
 
 
+def only_episodes(recordings: list[Recording], ids: set[int]) -> list[Recording]:
+    """Keep these episodes of one dataset. Without any id, keep every recording."""
+    if not ids or any(recording.problem for recording in recordings):
+        return recordings
+    if len({r.paths for r in recordings}) > 1 or recordings[0].kind != "dataset":
+        raise InputError("--episode chooses among the episodes of one dataset. Give only that.")
+    held = [recording.episode_id for recording in recordings]
+    if absent := sorted(ids.difference(held)):
+        raise InputError(
+            f"{recordings[0].paths[0]} has no episode {absent[0]}. mvsec-bridge info lists them."
+        )
+    return [recording for recording in recordings if recording.episode_id in ids]
+
+
 def _load(name: str) -> Any:
     return pkgutil.resolve_name(f"mvsec_bridge.{name}")
 

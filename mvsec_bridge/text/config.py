@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mvsec_bridge.model.errors import SettingsError
-from mvsec_bridge.model.settings import OPTIONS, Option, Settings
+from mvsec_bridge.model.settings import OPTIONS, Option, Settings, without_auto
 
 
 def load_settings(config: str | Path | None = None, **given: Any) -> Settings:
@@ -21,6 +21,9 @@ def load_settings(config: str | Path | None = None, **given: Any) -> Settings:
             option = _option(key)
             if (other := keys.setdefault(option.field, key)) != key and layer[other] != value:
                 raise SettingsError(f"{other} and {key} are one setting. Remove one of them.")
+            if option.field == "time_offsets_ns":
+                value, is_auto = without_auto(value)
+                values |= {"measure_offsets": True} if is_auto else {}
             if value is None or (isinstance(value, str | list | tuple) and not value):
                 continue
             try:

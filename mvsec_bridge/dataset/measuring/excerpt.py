@@ -11,16 +11,18 @@ from numpy.typing import ArrayLike
 from mvsec_bridge.dataset.stored import StoredEpisode
 from mvsec_bridge.episodes.format.frame_cells import decode_jpeg, row_depth
 from mvsec_bridge.episodes.format.schema import DEPTH_COLUMNS, JPEG_COLUMNS, MISSING_NS
+from mvsec_bridge.model.limits import MAX_MEASURED_OFFSET_NS
 from mvsec_bridge.model.samples import Array, Events
 from mvsec_bridge.parquet.arrays import to_numpy
 
-REACH_NS = 500_000_000
+REACH_NS = MAX_MEASURED_OFFSET_NS
 """The greatest time offset that is looked for, either way."""
 
 _STRETCHES = 5
 _STRETCH_NS = 2_000_000_000
 _MOST_ROWS_A_STRETCH = 400
 _EVENT_CHUNK_NS = 250_000_000
+_MOST_EVENTS_A_CHUNK = 60_000
 _STAMP_COLUMNS = {"frames": "stamp_ns", "depth": "depth_stamp_ns"} | {
     camera: f"{column}_stamp_ns" for camera, column in JPEG_COLUMNS.items()
 }
@@ -39,20 +41,25 @@ def spread(count: int, most: int) -> list[int]:
     return [(2 * index + 1) * count // (2 * taken) for index in range(taken)]
 
 
+def thinned(events: Events) -> Events:
+    """Take every n-th event of a chunk that is not empty, with the least n that keeps it small."""
+    return events[np.arange(0, len(events), (len(events) - 1) // _MOST_EVENTS_A_CHUNK + 1)]
+
+
 class Excerpt:
-    """All of a short episode, or stretches that are spread over a long one.
+    """All of a short episode, or stretches that are spread over a long one, or a ``part``.
 
     ``stamps_ns`` holds a stamp for each of ``rows``, under ``frames``, ``depth`` and each camera.
     ``spans_ns`` are the stretches' times, with the margin that the search for offsets needs.
     """
 
-    def __init__(self, episode: StoredEpisode) -> None:
+    def __init__(self, episode: StoredEpisode, part: range | None = None) -> None:
         self.episode = episode
         streams = episode.manifest.streams
         timed = [streams["frames"]] if episode.num_frames else streams.values()
         spans = ((r.first_ns, r.last_ns or 0) for r in timed if r.first_ns is not None)
         self.start_ns, self.end_ns = next(spans, (0, 0))
-        ranges = self._row_ranges()
+        ranges = [part] if part else self._row_ranges()
         tables = [
             episode.frame_rows(r.start, r.stop, list(_STAMP_COLUMNS.values())) for r in ranges
         ]
@@ -61,6 +68,8 @@ class Excerpt:
             name: np.concatenate([to_numpy(table[column]) for table in tables])
             for name, column in _STAMP_COLUMNS.items()
         }
+        if part:
+            self.start_ns, self.end_ns = self.stamps_ns["frames"][[0, -1]].tolist()
         self.spans_ns: list[tuple[int, int]] = []
         for table in tables:
             t_ns = to_numpy(table["stamp_ns"]).tolist() or [self.start_ns, self.end_ns]

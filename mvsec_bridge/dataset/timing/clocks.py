@@ -1,6 +1,6 @@
 """Compares every stream that shows motion with another, and says whose clock is off."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
@@ -18,6 +18,9 @@ from mvsec_bridge.dataset.timing.comparison import (
 )
 from mvsec_bridge.dataset.timing.depth_timing import compare_depth
 from mvsec_bridge.dataset.timing.event_timing import compare_events
+from mvsec_bridge.dataset.timing.leads import SIGMAS, TOLERANCE_MS, by_driver, centre_of, chains_of
+from mvsec_bridge.dataset.timing.lidar_timing import compare_lidar
+from mvsec_bridge.dataset.timing.other_clocks import other_clocks, setting_for
 from mvsec_bridge.dataset.timing.rotation_timing import (
     CLEAR_VARIATION_RAD_S,
     compare_rotation,
@@ -29,9 +32,6 @@ from mvsec_bridge.model.samples import Array, Events
 from mvsec_bridge.model.settings import ns_to_seconds
 from mvsec_bridge.model.streams import CAMERAS, STREAMS, stream_of
 
-TOLERANCE_MS = 2.5
-_SIGMAS = 3
-_LEAST_SIGMA_MS = 0.1
 _MOST_SIGMA_MS = 2.0
 _VAGUEST_MS = 20.0
 
@@ -74,6 +74,19 @@ class Motion:
 def measure_motion(
     excerpt: Excerpt, turnings: Mapping[str, Turning], events: Mapping[str, Events]
 ) -> Motion:
+    comparisons, rates = compare_streams(excerpt, turnings, events)
+    clocks = common_clock(comparisons)
+    curves = [
+        Curve(stream, (r.start_s + r.end_s) / 2, np.degrees(np.linalg.norm(r.values, axis=1)))
+        for stream, r in rates.items()
+        if len(r)
+    ]
+    return Motion(clocks, _setting(clocks, excerpt), curves)
+
+
+def compare_streams(
+    excerpt: Excerpt, turnings: Mapping[str, Turning], events: Mapping[str, Events]
+) -> tuple[list[Comparison], dict[str, Rates]]:
     episode, plan = excerpt.episode, excerpt.episode.manifest.plan
     rates = {stream: turning.rates() for stream, turning in turnings.items()}
     cameras = [camera for camera in CAMERAS if excerpt.shots(camera)]
@@ -97,16 +110,12 @@ def measure_motion(
         track, camera = episode.track(), episode.views["left"].camera
         unknown = Comparison(stream, "", ALONE if camera else UNCALIBRATED)
         comparisons.append(compare_depth(excerpt, track) if track and camera else unknown)
-    elif plan.depth_source == "lidar" and plan.pose_stream != "lidar_odometry":
+    if plan.times_lidar:
+        comparisons.append(compare_lidar(excerpt))
+    elif plan.projects_sweeps and not plan.pose_stream:
         comparisons.append(Comparison("lidar", "", ALONE))
     moves = any(variation(r.values) > CLEAR_VARIATION_RAD_S for r in rates.values() if len(r))
-    clocks = common_clock([_judged(comparison, moves) for comparison in comparisons])
-    curves = [
-        Curve(stream, (r.start_s + r.end_s) / 2, np.degrees(np.linalg.norm(r.values, axis=1)))
-        for stream, r in rates.items()
-        if len(r)
-    ]
-    return Motion(clocks, _setting(clocks, episode.manifest), curves)
+    return [_judged(comparison, moves) for comparison in comparisons], rates
 
 
 def _compare_rotations(
@@ -118,7 +127,13 @@ def _compare_rotations(
     trials = []
     for against in sorted(turnings, key=lambda stream: not turnings[stream].calibrated):
         others = (stream for stream in rates if stream != against)
-        trial = [compare_rotation(s, rates[s], against, turnings[against]) for s in others]
+        reference = turnings[against]
+        trial = [
+            compare_rotation(s, turnings[s].smoothed.rates(), against, reference.smoothed)
+            if s in turnings
+            else compare_rotation(s, rates[s], against, reference)
+            for s in others
+        ]
         fitting = sum(comparison.status == MEASURED for comparison in trial)
         trials.append((fitting, trial))
         if 2 * fitting > len(trial):
@@ -129,25 +144,18 @@ def _compare_rotations(
 def common_clock(comparisons: list[Comparison]) -> list[Clock]:
     """Chain the comparisons, and count each offset from the clock of its chain."""
     links = {c.stream: c for c in comparisons}
-    named = {name for c in comparisons for name in (c.stream, c.against)}
-    chains: dict[str, dict[str, tuple[float, float]]] = {}
-    for stream in (stream for stream in STREAMS if stream in named):
-        root, lead_ms, sigma_ms = stream, 0.0, _LEAST_SIGMA_MS
-        while (link := links.get(root)) and link.status == MEASURED:
-            root, lead_ms = link.against, lead_ms + link.lead_ms
-            sigma_ms = float(np.hypot(sigma_ms, link.sigma_ms))
-        chains.setdefault(root, {})[stream] = lead_ms, sigma_ms
     clocks = {}
-    for root, chain in chains.items():
+    for root, chain in chains_of(comparisons).items():
         failed = links.get(root)
         if failed is None and len(chain) == 1:
             failed = next(link for link in links.values() if link.against == root)
         if failed and failed.status in (ALONE, UNCALIBRATED) and len(chain) > 1:
             failed = None
-        centre_ms, centre_sigma_ms = chain[root] if failed else _centre_ms(chain.values())
-        for stream, (lead_ms, sigma_ms) in chain.items():
-            offset_ms, sigma_ms = lead_ms - centre_ms, max(sigma_ms, centre_sigma_ms)
-            is_off = _differs(offset_ms, sigma_ms)
+        shared = by_driver(chain)
+        centre = shared[root] if failed else centre_of(shared)
+        for stream, own in chain.items():
+            is_off = (lead := shared[stream].less(centre)).is_off
+            offset_ms, sigma_ms = (lead if is_off else own.less(centre))[:2]
             status = MEASURED if is_off or abs(offset_ms) <= TOLERANCE_MS else SHORT
             status = failed.status if failed and stream == root else status
             if status != MEASURED:
@@ -158,41 +166,34 @@ def common_clock(comparisons: list[Comparison]) -> list[Clock]:
     return [clocks[stream] for stream in STREAMS if stream in clocks]
 
 
-def _differs(offset_ms: float, sigma_ms: float) -> bool:
-    return bool(abs(offset_ms) > max(TOLERANCE_MS, _SIGMAS * sigma_ms))
-
-
 def _judged(found: Comparison, moves: bool) -> Comparison:
     """Set aside a vague result that is not far from zero. Blame stillness only on a still rig."""
-    if found.sigma_ms > max(_MOST_SIGMA_MS, min(abs(found.lead_ms) / _SIGMAS, _VAGUEST_MS)):
+    if found.sigma_ms > max(_MOST_SIGMA_MS, min(abs(found.lead_ms) / SIGMAS, _VAGUEST_MS)):
         return replace(found, status=SHORT if moves else STILL)
     return replace(found, status=UNCLEAR) if moves and found.status == STILL else found
 
 
-def _centre_ms(leads_ms: Collection[tuple[float, float]]) -> tuple[float, float]:
-    """Return the lead of the largest group that agrees, and its error. The first wins a tie."""
-    groups = (
-        [(b, sigma_b) for b, sigma_b in leads_ms if not _differs(a - b, max(sigma_a, sigma_b))]
-        for a, sigma_a in leads_ms
-    )
-    leads, sigmas = np.array(max(groups, key=len)).T
-    return float(np.average(leads, weights=sigmas**-2)), float(sigmas.min())
-
-
-def _setting(clocks: list[Clock], manifest: Manifest) -> str:
+def _setting(clocks: list[Clock], excerpt: Excerpt) -> str:
     """A given offset replaces the calibration's, so each is the total. Earlier ones stay."""
-    plan = manifest.plan
+    manifest, plan = excerpt.episode.manifest, excerpt.episode.manifest.plan
+    if strays_ns := other_clocks(manifest):
+        return setting_for(manifest, strays_ns)
+    off = {clock.stream for clock in clocks if clock.is_off}
+    untimed = {clock.stream for clock in clocks if clock.status != MEASURED}
+    # Moving the poses alone would part them from a lidar that is as late as they are.
+    if plan.projects_sweeps and "lidar" in untimed and plan.pose_stream in off:
+        return "auto"
     mended_ns = {
         stream: plan.time_offsets_ns.get(stream, 0) - round(clock.offset_ms * 10) * 100_000
         for clock in clocks
         if clock.is_off
-        for stream in _stamped_as(clock.stream, manifest)
+        for stream in stamped_as(clock.stream, manifest)
     }
     offsets_ns = plan.user_time_offsets_ns | mended_ns if mended_ns else {}
     return ",".join(f"{stream}={ns_to_seconds(ns)}" for stream, ns in offsets_ns.items())
 
 
-def _stamped_as(stream: str, manifest: Manifest) -> list[str]:
+def stamped_as(stream: str, manifest: Manifest) -> list[str]:
     """Return the input streams whose stamps a measured stream has."""
     records = manifest.streams
     if stream == "lidar_odometry":

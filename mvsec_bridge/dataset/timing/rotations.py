@@ -1,7 +1,8 @@
 """How the rig turned, as each gyro, pose stream and camera saw it, in seconds of an excerpt."""
 
+from copy import copy
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -15,6 +16,7 @@ from mvsec_bridge.sync.poses import PoseTrack
 
 _INTERVAL_NS = 90_000_000
 _MOST_IMAGE_PAIRS = 48
+_BLUR_S = np.linspace(-0.06, 0.06, 25)
 _LONGEST_STEP_S = 0.25
 _LEAST_NOISE_RAD_S = 0.002
 
@@ -53,6 +55,18 @@ class Turning:
             for sums in self._sums
         )
         return np.stack(turns, axis=-1) / np.where(breaks, np.nan, end_s - start_s)[..., None]
+
+    @cached_property
+    def smoothed(self) -> "Turning":
+        """The moving average, which takes out a pose's jitter and delays nothing."""
+        inside = (self.t_s >= self.t_s[0] + _BLUR_S[-1]) & (self.t_s <= self.t_s[-1] - _BLUR_S[-1])
+        if inside.sum() < 2:
+            return self
+        smooth = copy(self)
+        smooth.t_ns, smooth.t_s = self.t_ns[inside], self.t_s[inside]
+        around_s = smooth.t_s[:, None] + _BLUR_S
+        smooth._sums = np.array([np.interp(around_s, self.t_s, s).mean(axis=1) for s in self._sums])
+        return smooth
 
     def rates(self) -> Rates:
         """Cut into intervals that end on the sensor's own stamps, where nothing is interpolated."""

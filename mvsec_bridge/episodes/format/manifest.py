@@ -157,6 +157,7 @@ class _Record(Ledger):
 
     ``latched`` holds the CameraInfo and the static transforms.
     ``depth_is_paired`` tells that depth met images one to one, by TUM's rule.
+    ``lidar_leads_ns`` holds stamps, each with how late the lidar was by the poses' clock.
     ``siblings`` lists, in a conversion's first episode, the ids of all that it made.
     """
 
@@ -166,6 +167,7 @@ class _Record(Ledger):
     format_version: int = FORMAT_VERSION
     depth_is_paired: bool = False
     gravity: Direction | None = None
+    lidar_leads_ns: list[tuple[Nanoseconds, Nanoseconds]] = field(default_factory=list)
     siblings: list[int] = field(default_factory=list)
     shards: list[Shard] = field(default_factory=list)
     other: list[OtherFile] = field(default_factory=list)

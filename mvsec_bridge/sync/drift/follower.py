@@ -8,7 +8,7 @@ import logging
 from dataclasses import dataclass, field
 from functools import partial
 
-from mvsec_bridge.model.drift import STEEPEST_PPB, Segment, corrected_ns, restamped, shift_ns
+from mvsec_bridge.model.drift import Segment, corrected_ns, limited_ppb, restamped, shift_ns
 from mvsec_bridge.model.plan import Plan
 from mvsec_bridge.model.samples import Imu, Poses, Timed, span_ns
 from mvsec_bridge.model.streams import SIDES, STREAMS, stream_of
@@ -162,7 +162,7 @@ class DriftFollower:
         is_astray = abs(wanted_ns - now_ns) > (_SLACK_NS if camera else 0)
         if is_astray or stream in steered:
             rate_ppb = round(1e9 * (slope + is_astray * (wanted_ns - now_ns) / BIN_NS))
-            segment = Segment(t_ns, now_ns, max(-STEEPEST_PPB, min(rate_ppb, STEEPEST_PPB)))
+            segment = Segment(t_ns, now_ns, limited_ppb(rate_ppb))
             # Other threads may be reading the plan.
             self._plan.drifts = self._plan.drifts | {stream: (*drift, segment)}
             (steered.add if is_astray else steered.discard)(stream)

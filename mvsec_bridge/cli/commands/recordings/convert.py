@@ -16,6 +16,10 @@ def command(
     again: Annotated[
         bool, typer.Option("--again", help="Also add recordings that the dataset already holds.")
     ] = False,
+    episode: Annotated[
+        list[int] | None,
+        typer.Option(help="An episode of a dataset to convert; may be repeated. [default: all]"),
+    ] = None,
     jobs: Annotated[int, typer.Option(min=1, help="Recordings to convert side by side.")] = 1,
     scheduler: Annotated[
         str | None, typer.Option(help="The address of a Dask cluster that sees the same files.")
@@ -32,7 +36,7 @@ def command(
     try:
         with progress_bar("Converting") as progress:
             given |= {"merge": merge, "again": again, "jobs": jobs, "scheduler": scheduler}
-            result = convert(inputs, output, progress=progress, **given)
+            result = convert(inputs, output, episode=episode or (), progress=progress, **given)
     except IncompleteError as error:
         result = error.result
         raise
