@@ -1,7 +1,7 @@
 """``--time-offsets auto``: converts on trial, measures each run of the clock, and plans again."""
 
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -63,20 +63,16 @@ class _Run:
     def learn(self, episode: StoredEpisode) -> None:
         if self._guess or not self._guesses:
             chains, span_ns = measure_lines(episode)
-            chains = [_by_input_stream(chain, episode.manifest) for chain in chains]
-            # A camera's events fit its own pictures on any clock, and so bear nothing out.
-            strays = self._guess.keys()
-            met = {s for chain in chains if chain.keys() - strays for s in chain.keys() & strays}
-            if met or not strays:
-                unmet = {s: (-ns, 0) for s, ns in self._guess.items() if s not in met}
+            leads, linked = _by_input_stream(chains, episode.manifest)
+            if linked & self._guess.keys() or not self._guess:
+                unmet = {s: (-ns, 0) for s, ns in self._guess.items() if s not in linked}
                 self.tried = _moved(self.tried, unmet, 0)
-                leads = {s: lead for chain in chains[::-1] for s, lead in chain.items()}
-                self._accept({s: lead for s, lead in leads.items() if s not in unmet}, span_ns)
+                self._accept({s: leads[s] for s in leads if s not in unmet}, linked, span_ns)
                 return
         self._guess = self._guesses.pop(0) if self._guesses else {}
         self.tried = _moved(self._plan, {s: (ns, 0) for s, ns in self._guess.items()}, 0)
 
-    def _accept(self, leads: Chain, span_ns: tuple[int, int]) -> None:
+    def _accept(self, leads: Chain, linked: set[str], span_ns: tuple[int, int]) -> None:
         half_ms = max(span_ns[1] - span_ns[0], 1) / 2e6
         changes = {}
         for stream, lead in leads.items():
@@ -85,8 +81,8 @@ class _Run:
                 offset_ns = -round((lead.ms - growth_ms) * 100) * 10_000
                 changes[stream] = offset_ns, -round(1e9 * growth_ms / half_ms)
         self._plan = self.tried = _moved(self.tried, changes, span_ns[0])
-        is_news = bool(leads.keys() - self._measured)
-        self._measured |= leads.keys()
+        is_news = bool(linked - self._measured)
+        self._measured |= linked
         self._guess, self._guesses = {}, []
         # A stream that was too far from the one that it is compared with may be within reach now.
         self.is_done = not (changes and is_news and self._unmeasured())
@@ -105,15 +101,38 @@ class _Run:
             != (start.offset_ns(stream), start.drift(stream))
         ]
         notes = [f"Measured time offsets: {', '.join(moves) or 'none is needed'}."]
-        notes = notes if self._measured else []
+        notes = notes if moves or self._measured else []
         if unmeasured := self._unmeasured():
             notes.append(f"No time offset could be measured for {', '.join(unmeasured)}.")
         return replace(plan, notes=(*self._notes, *notes))
 
 
-def _by_input_stream(leads: Chain, manifest: Manifest) -> Chain:
+def _by_input_stream(chains: list[Chain], manifest: Manifest) -> tuple[Chain, set[str]]:
+    """Return all leads, and the streams that are timed against the rest of the rig.
+
+    A camera's events fit its own pictures on any clock, so such a chain links it to nothing.
+    """
+    named = [
+        {name: lead for stream, lead in chain.items() for name in stamped_as(stream, manifest)}
+        for chain in chains
+    ]
+    main, *others = sorted(named, key=lambda chain: (-_drivers(chain), -len(chain))) or [{}]
+    leads = _with_drivers(main, manifest)
+    timed = manifest.streams.keys() & STREAMS.keys()
+    linked = set(leads) if _drivers(main) > 1 or _drivers(timed) == 1 else set()
+    for chain in others:
+        for stream, lead in chain.items():
+            if stream not in main and lead.is_off:
+                leads[stream] = lead.less(Lead(0).less(leads.get(stream, Lead(0))))
+    return leads, linked
+
+
+def _drivers(streams: Iterable[str]) -> int:
+    return len({STREAMS[stream].clock for stream in streams})
+
+
+def _with_drivers(own: Chain, manifest: Manifest) -> Chain:
     """A stream that was not measured follows its driver, if all of that driver's agree."""
-    own = {name: lead for stream, lead in leads.items() for name in stamped_as(stream, manifest)}
     inherited: Chain = {}
     for stream in manifest.streams.keys() & STREAMS.keys() - own.keys():
         about = STREAMS[stream]

@@ -18,7 +18,7 @@ from mvsec_bridge.dataset.timing.comparison import (
 )
 from mvsec_bridge.dataset.timing.depth_timing import compare_depth
 from mvsec_bridge.dataset.timing.event_timing import compare_events
-from mvsec_bridge.dataset.timing.leads import SIGMAS, TOLERANCE_MS, by_driver, centre_of, chains_of
+from mvsec_bridge.dataset.timing.leads import TOLERANCE_MS, by_driver, centre_of, chains_of
 from mvsec_bridge.dataset.timing.lidar_timing import compare_lidar
 from mvsec_bridge.dataset.timing.other_clocks import other_clocks, setting_for
 from mvsec_bridge.dataset.timing.rotation_timing import (
@@ -33,7 +33,10 @@ from mvsec_bridge.model.settings import ns_to_seconds
 from mvsec_bridge.model.streams import CAMERAS, STREAMS, stream_of
 
 _MOST_SIGMA_MS = 2.0
-_VAGUEST_MS = 20.0
+_VAGUEST_MS = 10.0
+_FAR_SIGMAS = 8
+_MOST_RESIDUAL = 0.25
+_MS_PER_RESIDUAL = 10
 
 
 @dataclass(frozen=True)
@@ -168,7 +171,13 @@ def common_clock(comparisons: list[Comparison]) -> list[Clock]:
 
 def _judged(found: Comparison, moves: bool) -> Comparison:
     """Set aside a vague result that is not far from zero. Blame stillness only on a still rig."""
-    if found.sigma_ms > max(_MOST_SIGMA_MS, min(abs(found.lead_ms) / SIGMAS, _VAGUEST_MS)):
+    if found.status == MEASURED and STREAMS[found.stream].kind == "image":
+        # Wrong tracks err alike in every picture, so more pictures do not average them out.
+        sigma_ms = float(np.hypot(found.sigma_ms, _MS_PER_RESIDUAL * found.residual))
+        found = replace(found, sigma_ms=sigma_ms)
+    is_far = abs(found.lead_ms) > _FAR_SIGMAS * found.sigma_ms
+    is_certain = is_far and found.sigma_ms < _VAGUEST_MS and not found.residual > _MOST_RESIDUAL
+    if found.sigma_ms > _MOST_SIGMA_MS and not is_certain:
         return replace(found, status=SHORT if moves else STILL)
     return replace(found, status=UNCLEAR) if moves and found.status == STILL else found
 

@@ -9,7 +9,7 @@ from mvsec_bridge.dataset.timing.comparison import MEASURED, Comparison
 from mvsec_bridge.model.streams import STREAMS
 
 TOLERANCE_MS = 2.5
-SIGMAS = 3
+_SIGMAS = 3
 _LEAST_SIGMA_MS = 0.1
 
 
@@ -31,11 +31,11 @@ class Lead(NamedTuple):
 
     @property
     def drifts(self) -> bool:
-        return bool(abs(self.growth_ms) > max(TOLERANCE_MS / 2, SIGMAS * self.growth_sigma_ms))
+        return bool(abs(self.growth_ms) > max(TOLERANCE_MS / 2, _SIGMAS * self.growth_sigma_ms))
 
     @property
     def is_off(self) -> bool:
-        return bool(abs(self.ms) > max(TOLERANCE_MS, SIGMAS * self.sigma_ms)) or self.drifts
+        return bool(abs(self.ms) > max(TOLERANCE_MS, _SIGMAS * self.sigma_ms)) or self.drifts
 
 
 Chain = dict[str, Lead]

@@ -22,6 +22,7 @@ from mvsec_bridge.model.samples import Array
 _LEAST_VARIATION_RAD_S = np.radians(1.0)
 CLEAR_VARIATION_RAD_S = np.radians(5.0)
 _MOST_VARIATION_RATIO = 3
+_MOST_NOISE_SHARE = 0.12
 _MOST_RESIDUAL = 0.5
 _CLEAR_RESIDUAL = 0.65
 _SEARCH_S = SHIFTS_S[::5]
@@ -42,6 +43,9 @@ def compare_rotation(stream: str, rates: Rates, against: str, reference: Turning
     if max(variations) < _LEAST_VARIATION_RAD_S:
         return replace(unknown, status=STILL)
     clear = max(variations) > CLEAR_VARIATION_RAD_S
+    # Corners that slide over a smooth scene fit nothing, which is no fault of the rig.
+    noise = np.median(np.sqrt(np.trace(rates.covariances, axis1=1, axis2=2)))
+    clear &= noise < _MOST_NOISE_SHARE * max(variations)
     if clear and max(variations) > _MOST_VARIATION_RATIO * min(variations):
         return replace(unknown, status=DISAGREES)
     shifted[counts < max(LEAST_SAMPLES, counts.max() / 2)] = np.nan
