@@ -25,7 +25,7 @@ from mvsec_bridge.pipeline.camera_poses import CameraPoses
 from mvsec_bridge.pipeline.pictures import ImageBits, PicturesAcross, PictureSizes
 from mvsec_bridge.pipeline.render import Renderer
 from mvsec_bridge.pipeline.sinks import OpenSink
-from mvsec_bridge.sync.clocks import ClockMonitor, offset_warning
+from mvsec_bridge.sync.clocks import ClockMonitor
 from mvsec_bridge.sync.drift.follower import DriftFollower
 from mvsec_bridge.sync.match import Match
 from mvsec_bridge.sync.synchroniser import Rules, Synchroniser
@@ -251,5 +251,5 @@ class ClockRun:
                 lead_ns
                 and max(first_ns - lead_ns[1], lead_ns[0] - last_ns) > plan.settings.max_lag_ns // 2
             ):
-                warning = offset_warning(stream, first_ns - lead_ns[0], plan.time_offsets_ns)
+                warning = self.clocks.offset_warning(stream, first_ns - lead_ns[0])
                 self._notices.once((stream, "clock"), warning)

@@ -141,7 +141,7 @@ class Pipeline:
                 self._live,
                 DriftFollower(plan, self._delays),
             )
-            run.counts_from_zero = number > 0
+            run.counts_from_zero = run.clocks.follows_jump = number > 0
             for stream, sample in self._latched.values():
                 run.latch(stream, sample)
         return self._runs[number]

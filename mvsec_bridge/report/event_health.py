@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from mvsec_bridge.dataset.hot_pixels import find_hot_pixels
-from mvsec_bridge.dataset.measuring.excerpt import Excerpt
+from mvsec_bridge.dataset.measuring.excerpt import Excerpt, thinned
 from mvsec_bridge.model.samples import Array, Events
 
 _MOST_LISTED = 200
-_MOST_EVENTS_A_CHUNK = 60_000
 
 
 @dataclass(frozen=True)
@@ -47,12 +46,7 @@ def scan_events(excerpt: Excerpt, side: str) -> tuple[Hot, EventFaults, Events]:
 
     def chunks() -> Iterator[Events]:
         for events in filter(len, excerpt.events(side)):
-            step = (len(events) - 1) // _MOST_EVENTS_A_CHUNK + 1
-            parts.append(events[np.arange(0, len(events), step)])
-            sensor = camera if camera and not events.width else events
-            outside = _outside_share(parts[-1], sensor.width, sensor.height)
-            shares.append((_repeated_share(events[:_MOST_EVENTS_A_CHUNK]), outside))
-            counts.append(len(events))
+            parts.append(thinned(events))
             yield events
 
     width, height, x, y, rate_hz, share = find_hot_pixels(chunks())

@@ -17,6 +17,7 @@ class ClockMonitor:
     """``warnings`` holds a line for each stream while it is over ``limit_ns`` from the others."""
 
     def __init__(self, limit_ns: int, time_offsets_ns: Mapping[str, int]) -> None:
+        self.follows_jump = False
         self.warnings: dict[str, str] = {}
         self._limit_ns, self._time_offsets_ns = limit_ns, time_offsets_ns
         self._started_ns: int | None = None
@@ -59,14 +60,18 @@ class ClockMonitor:
                 "No offset mends that: check its driver's clock."
             )
         offset_ns = median(offset_ns for _, offset_ns in strays)
-        return offset_warning(stream, offset_ns, self._time_offsets_ns)
+        return self.offset_warning(stream, offset_ns)
 
-
-def offset_warning(stream: str, offset_ns: float, time_offsets_ns: Mapping[str, int]) -> str:
-    mend_s = (time_offsets_ns.get(stream, 0) - offset_ns) / 1e9
-    return (
-        f"The stamps of {stream} are about {abs(offset_ns) / 1e9:.2f} s "
-        f"{'ahead of' if offset_ns > 0 else 'behind'} the other streams. "
-        "If it only arrives late, raise max_lag. "
-        f"If it is on another clock, set time_offsets to {stream}={mend_s:.3f}."
-    )
+    def offset_warning(self, stream: str, offset_ns: float) -> str:
+        mend_s = (self._time_offsets_ns.get(stream, 0) - offset_ns) / 1e9
+        remedy = (
+            "If it only arrives late, raise max_lag. "
+            f"If it is on another clock, set time_offsets to {stream}={mend_s:.3f}."
+        )
+        if self.follows_jump:
+            # A number would move the episodes before the jump too.
+            remedy = "This began with a jump of the clock. Convert with --time-offsets auto."
+        return (
+            f"The stamps of {stream} are about {abs(offset_ns) / 1e9:.2f} s "
+            f"{'ahead of' if offset_ns > 0 else 'behind'} the other streams. {remedy}"
+        )

@@ -5,12 +5,11 @@ from statistics import median_high, median_low
 
 import numpy as np
 
-from mvsec_bridge.dataset.measuring.excerpt import REACH_NS
+from mvsec_bridge.dataset.timing.other_clocks import other_clocks
 from mvsec_bridge.episodes.format.manifest import Manifest
 from mvsec_bridge.model.streams import STREAMS, streams_of
 from mvsec_bridge.report.checks.levels import BAD, UNCHECKED, WARNING, Check, level_of
 from mvsec_bridge.report.measurements import Measurements
-from mvsec_bridge.sync.clocks import offset_warning
 
 _GAP_SHARE = 0.0, 0.2
 ROWS_WITHOUT_SHARE = 0.05, 0.9
@@ -20,7 +19,13 @@ END_FRAMES = 2
 
 
 def check_streams(manifest: Manifest, found: Measurements) -> Iterator[Check]:
-    reach_s = REACH_NS / 1e9
+    if strays_ns := other_clocks(manifest):
+        text = f"{', '.join(strays_ns)} {'seem' if len(strays_ns) > 1 else 'seems'} to be"
+        remedy = (
+            f"Convert with --time-offsets auto. Or convert the dataset with --episode "
+            f"{manifest.episode_id} --time-offsets {found.motion.time_offsets}"
+        )
+        yield Check("streams", BAD, f"{text} on another clock.", remedy)
     timed = [stream for stream in found.streams if np.isfinite(stream.start_s)]
     heard = {stream.stream for stream in timed} | {*manifest.plan.unused_streams}
     # A trigger input may rest at any time, and for any time. Flow is published in stretches.
@@ -37,11 +42,7 @@ def check_streams(manifest: Manifest, found: Measurements) -> Iterator[Check]:
     for stream in timed:
         name = stream.stream
         leads_s = stream.start_s - usual_start_s, stream.end_s - usual_end_s
-        apart = max(stream.start_s - usual_end_s, usual_start_s - stream.end_s) > reach_s
-        if apart or (abs(leads_s[0]) > reach_s > 2 * abs(leads_s[0] - leads_s[1])):
-            if name != "frames":
-                remedy = offset_warning(name, leads_s[0] * 1e9, manifest.plan.time_offsets_ns)
-                yield Check("streams", BAD, f"{name} seems to be on another clock.", remedy)
+        if name in strays_ns or (name == "frames" and strays_ns):
             continue
         if gaps_s := [gap.length_s for gap in stream.gaps if gap.length_s > _LONG_GAP_S]:
             level = level_of(sum(gaps_s) / max(stream.end_s - stream.start_s, 1e-9), _GAP_SHARE)

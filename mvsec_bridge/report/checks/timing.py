@@ -21,7 +21,10 @@ def check_timing(found: Measurements) -> Iterator[Check]:
     if off := [clock for clock in clocks if clock.is_off]:
         leads = (_lead(clock, clocks) for clock in off)
         level = level_of(max(abs(clock.offset_ms) for clock in off), _OFFSET_MS)
-        remedy = f"Convert or record again with --time-offsets {found.motion.time_offsets}"
+        again = (
+            "Convert again" if found.motion.time_offsets == "auto" else "Convert or record again"
+        )
+        remedy = f"{again} with --time-offsets {found.motion.time_offsets}"
         yield Check("timing", level, "; ".join(leads) + ".", remedy)
     for chain in dict.fromkeys(clock.chain for clock in clocks if not off):
         if members := [c for c in clocks if c.chain == chain and c.status == MEASURED]:
