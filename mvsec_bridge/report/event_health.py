@@ -40,13 +40,16 @@ class EventFaults:
 
 
 def scan_events(excerpt: Excerpt, side: str) -> tuple[Hot, EventFaults, Events]:
-    """The sample takes every n-th event of each chunk, with the least n that keeps it small."""
     parts, shares, counts = [], [], []
     camera = excerpt.episode.views[side].camera
 
     def chunks() -> Iterator[Events]:
         for events in filter(len, excerpt.events(side)):
             parts.append(thinned(events))
+            sensor = camera if camera and not events.width else events
+            outside = _outside_share(parts[-1], sensor.width, sensor.height)
+            shares.append((_repeated_share(events[:_MOST_EVENTS_A_CHUNK]), outside))
+            counts.append(len(events))
             yield events
 
     width, height, x, y, rate_hz, share = find_hot_pixels(chunks())
