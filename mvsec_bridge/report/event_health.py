@@ -48,7 +48,7 @@ def scan_events(excerpt: Excerpt, side: str) -> tuple[Hot, EventFaults, Events]:
             parts.append(thinned(events))
             sensor = camera if camera and not events.width else events
             outside = _outside_share(parts[-1], sensor.width, sensor.height)
-            shares.append((_repeated_share(events[:_MOST_EVENTS_A_CHUNK]), outside))
+            shares.append((_repeated_share(events[: len(parts[-1])]), outside))
             counts.append(len(events))
             yield events
 

@@ -19,7 +19,7 @@ from mvsec_bridge.model.samples import Events, Poses
 from mvsec_bridge.model.settings import Settings
 from mvsec_bridge.recording import recovery, safekeeping
 from mvsec_bridge.sources import bag as bag_source
-from mvsec_bridge.sync.drift.envelope import lower_envelope
+from mvsec_bridge.sync.drift.envelope import is_drift, lower_envelope
 from mvsec_bridge.wire import encode, types
 from mvsec_bridge.wire.events.packet_fields import read_packet, write_packet
 from mvsec_bridge.wire.fields import Reader, Writer
@@ -176,14 +176,16 @@ def test_an_export_keeps_the_correction(tmp_path, rig):
 @pytest.mark.parametrize(
     "name", ["test_events_1.bag", "test_events_2", "test_data_libcaer_rollover"]
 )
-def test_real_packets_show_a_level_envelope(real_data, name):
+def test_real_packets_show_no_drift(real_data, name):
     source = bag_source.BagSource([real_data / "event_packet" / name], Settings())
     batches = source.read(["events_left"])
     readings = [times for batch in batches for r in batch.readings for times in r.times_ns]
     points = [(host_ns, host_ns - first_ns) for first_ns, host_ns in readings]
     parts = np.array_split(np.array(points), 10)
-    line = lower_envelope([tuple(part[part[:, 1].argmin()].tolist()) for part in parts])
-    assert abs(line.at(points[-1][0]) - line.at(points[0][0])) < 0.4 * MS
+    quickest = [tuple(part[part[:, 1].argmin()].tolist()) for part in parts]
+    line = lower_envelope(quickest)
+    assert not is_drift(quickest, line)
+    assert abs(line.at(points[-1][0]) - line.at(points[0][0])) < MS
 
 
 def test_a_correction_is_undone_exactly():

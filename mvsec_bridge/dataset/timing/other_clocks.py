@@ -59,4 +59,10 @@ def setting_for(manifest: Manifest, added_ns: Mapping[str, int]) -> str:
             kept_ns = {s: plan.offset_ns(s) for s in staying if STREAMS[s].kind != "triggers"}
             others_ns = {s: ns for s, ns in totals_ns.items() if s not in own}
             totals_ns = {clock: totals_ns[own[0]]} | others_ns | kept_ns
-    return ",".join(f"{name}={ns_to_seconds(ns)}" for name, ns in totals_ns.items())
+    return ",".join(f"{name}={_seconds(ns)}" for name, ns in totals_ns.items())
+
+
+def _seconds(time_ns: int) -> str:
+    """Exactly, and to the millisecond at least."""
+    whole, _, decimals = ns_to_seconds(time_ns).partition(".")
+    return f"{whole}.{decimals:0<3}"
