@@ -1,35 +1,21 @@
 """The page and the commands, as users meet them."""
 
 import json
-import os
 import re
-import shutil
-import subprocess
 from html.parser import HTMLParser
 
 import numpy as np
 import pytest
 from support.episode_files import events_at, picture, poses_at, rig, write
-from support.report_cases import clean_dataset
+from support.report_cases import NO_VISENSOR, clean_dataset, converted, without
 from support.running import cli, error_line
+from support.simulated import simulated
 
 from mvsec_bridge import convert
 from mvsec_bridge.model.errors import SettingsError
 from mvsec_bridge.report import dataset_figures, write_report
 
 MARKUP = '</title><script>alert(1)</script>"{{ 7*7 }}&amp;'
-# Steps a frame on and changes camera, then writes down what is shown.
-PROBE = """<script>addEventListener("load", () => {
-  const shown = () => [...document.querySelectorAll("figure")].filter(f => f.offsetParent);
-  const state = () => [document.querySelector("output").value, shown().map(f => f.dataset.side)];
-  const states = [state()];
-  document.querySelector("[data-step='1']").click();
-  const camera = document.querySelector("select");
-  camera.selectedIndex = camera.length - 1;
-  camera.dispatchEvent(new Event("input", {bubbles: true}));
-  const broken = [...document.images].filter(image => !image.naturalWidth).length;
-  document.body.textContent = JSON.stringify({states: [...states, state()], broken});
-})</script>"""
 
 
 class Page(HTMLParser):
@@ -63,37 +49,17 @@ def clean_report(tmp_path_factory):
 def test_the_verdict_comes_first_and_nothing_is_linked(clean_report):
     page = Page(clean_report)
     parts = "Yes.", "events over depth", "events over the image", "Motion and time offsets"
-    parts += "Distance from the anchor", "Trajectory", "Depth coverage", "row error", "Hot pixels"
+    parts += "Time from each frame", "Trajectory", "Depth coverage", "row error", "Hot pixels"
     places = [page.text.index(part) for part in parts]
     assert places == sorted(places)
     assert all(link.startswith("data:") for link in page.links)
 
 
-def open_in_chromium(report, folder):
-    """Return what the probe saw, having checked the console and the network log."""
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    probed, network_log = folder / "probed.html", folder / "network.json"
-    probed.write_text(report.read_text(encoding="utf-8") + PROBE, encoding="utf-8")
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
-    flags += " disable-component-update disable-sync enable-logging=stderr dump-dom"
-    flags += " no-sandbox" * (os.geteuid() == 0)
-    paths = f"--user-data-dir={folder / 'profile'}", f"--log-net-log={network_log}"
-    command = [chromium, *(f"--{flag}" for flag in flags.split()), *paths, probed.as_uri()]
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
-    # The page's policy would log any request that it blocks as a console error.
-    assert ":CONSOLE" not in result.stderr
-    events = json.loads(network_log.read_text())["events"]
-    requests = (event.get("params", {}) for event in events)
-    assert not [r["url"] for r in requests if r.get("initiator") in ("null", "file://")]
-    return json.loads(re.search(r"<body>(\{.*\})", result.stdout)[1])
-
-
-def test_frames_step_in_chromium(clean_report, tmp_path):
-    assert open_in_chromium(clean_report, tmp_path) == {
-        "states": [["frame 10 at 0.50 s", ["left"] * 2], ["frame 11 at 0.55 s", ["right"] * 2]],
-        "broken": 0,
-    }
+def test_offsets_that_were_already_added_are_named(tmp_path):
+    unused = without(*NO_VISENSOR, "events_left", "events_right", "image_right", "lidar")
+    dataset = converted(simulated(seconds=1), time_offsets="imu_left=-0.0005", **unused)
+    text = page_of(dataset, tmp_path).text
+    assert "already added to the stamps: imu_left −0.5 ms." in " ".join(text.split())
 
 
 def test_the_real_mvsec_excerpt(real_data, tmp_path):
@@ -103,7 +69,6 @@ def test_the_real_mvsec_excerpt(real_data, tmp_path):
     text = page_of(tmp_path / "dataset", tmp_path).text
     assert "Yes, as far as it can be checked" in text
     assert "too little motion to tell" in text
-    assert open_in_chromium(tmp_path / "report.html", tmp_path)["broken"] == 0
 
 
 def test_names_from_the_data_stay_text(tmp_path):

@@ -2,6 +2,7 @@
 
 import base64
 import math
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,11 +13,12 @@ from mvsec_bridge.dataset.stored import Store, StoredEpisode
 from mvsec_bridge.episodes.format.activity import MAX_GAPS
 from mvsec_bridge.episodes.format.layout import write_whole, writing_to
 from mvsec_bridge.model.errors import SettingsError
-from mvsec_bridge.report.checks import LEVELS, UNCHECKED, worst
+from mvsec_bridge.report.checks import BAD, GOOD, LEVELS, UNCHECKED, WARNING, worst
 from mvsec_bridge.report.figures import Assessment, Progress, assess, takes
 from mvsec_bridge.report.page.pictures import draw_slides
 from mvsec_bridge.report.summary import ANSWERS
 
+_MARKS = {GOOD: "Passed", UNCHECKED: "Not checked", WARNING: "Take care", BAD: "Fault"}
 _MOST_DETAILED = 6
 _MOST_LISTED = 500
 _MOST_SLIDES = 24
@@ -52,7 +54,8 @@ def write_page(
     for item in assess(store, episodes or takes(store), progress):
         ranked = sorted([*ranked, item], key=lambda item: -LEVELS.index(item.verdict))
         # Only the worst episodes are shown in full, so the others' figures can go.
-        ranked[_MOST_DETAILED:] = [replace(other, found=None) for other in ranked[_MOST_DETAILED:]]
+        for index in [index for index, other in enumerate(ranked) if other.found][_MOST_DETAILED:]:
+            ranked[index] = replace(ranked[index], found=None)
     html = _render(store, ranked)
     with writing_to(output):
         write_whole(output, html.encode(errors="replace").decode())
@@ -83,6 +86,7 @@ def _render(store: Store, ranked: list[Assessment]) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"base64": _base64, "number": _number, "compact": _compact}
+    environment.filters["shell_word"] = shlex.quote
     levels = {check.level for item in ranked for check in item.checks}
     with mpl.rc_context(plots.STYLE):
         return environment.get_template("page.html").render(
@@ -90,6 +94,7 @@ def _render(store: Store, ranked: list[Assessment]) -> str:
             verdict=worst(levels),
             partly_checked=UNCHECKED in levels,
             answers=ANSWERS,
+            marks=_MARKS,
             tally=Counter(item.verdict for item in ranked),
             total=len(ranked),
             listed=ranked[:_MOST_LISTED],

@@ -18,5 +18,16 @@ for (const section of document.querySelectorAll(".frames:has(.slide)")) {
     });
   }
   section.addEventListener("input", show);
+  // After Back, the browser puts the controls back as they were, and sends no input event.
+  addEventListener("pageshow", show);
   show();
+}
+
+for (const button of document.querySelectorAll(".setting button")) {
+  button.addEventListener("click", () => {
+    getSelection().selectAllChildren(button.previousElementSibling);
+    // navigator.clipboard is missing where a rig serves the page over plain HTTP.
+    button.textContent = document.execCommand("copy") ? "Copied" : "Selected";
+    setTimeout(() => (button.textContent = "Copy"), 2000);
+  });
 }

@@ -38,14 +38,17 @@ class Slide:
     panels: list[Panel]
 
 
-def events_over(episode: StoredEpisode, side: str, stamp_ns: int, rgb: Array) -> tuple[Array, int]:
-    """Return a picture with the events nearest its stamp drawn on it, and how many those are."""
-    events = episode.events(side, stamp_ns - NEAR_NS, stamp_ns + NEAR_NS)
-    middle = int(events.t_ns.searchsorted(stamp_ns))
-    half = round(_MOST_EVENTS_A_PIXEL * rgb.shape[0] * rgb.shape[1] / 2)
-    events = events[max(middle - half, 0) : middle + half]
-    x, y = episode.views[side].event_xy(events.x, events.y)
-    return draw_events(rgb, x, y, events.p), len(events)
+def events_over(
+    episode: StoredEpisode, side: str, stamp_ns: int, rgb: Array
+) -> tuple[Array, int, int]:
+    """Draw the events nearest a picture's stamp on it. Also return how many, of how many."""
+    near = episode.events(side, stamp_ns - NEAR_NS, stamp_ns + NEAR_NS)
+    most = round(_MOST_EVENTS_A_PIXEL * rgb.shape[0] * rgb.shape[1])
+    middle = int(near.t_ns.searchsorted(stamp_ns))
+    first = max(min(middle - most // 2, len(near) - most), 0)
+    drawn = near[first : first + most]
+    x, y = episode.views[side].event_xy(drawn.x, drawn.y)
+    return draw_events(rgb, x, y, drawn.p), len(drawn), len(near)
 
 
 def draw_slides(excerpt: Excerpt, depth: Depth | None, most: int) -> list[Slide]:
@@ -64,25 +67,29 @@ def _panels(
     if (depth_m := excerpt.depth(row, side)) is not None:
         backgrounds.append(("depth", "depth", colour_depth(depth_m, range_m)))
     if (rgb := excerpt.rgb(side, row)) is not None:
-        backgrounds.append(("the image", side, _lifted(rgb)))
+        is_dark = (median := float(np.median(rgb[::4, ::4]))) < _DARK_GREY
+        name = "the brightened image" if is_dark else "the image"
+        backgrounds.append((name, side, _lifted(rgb, median) if is_dark else rgb))
     record = excerpt.episode.manifest.streams.get(stream_of("events", side))
     if len(backgrounds) < 2 and record and (size := sensor_size(excerpt.episode, side)):
         blank = np.full((*size[::-1], 3), _BLANK_GREY, np.uint8)
         backgrounds.append(("", side, blank))
     panels = []
     for name, source, rgb in backgrounds:
-        caption = name.capitalize()
+        caption = name
         if record:
-            rgb, count = events_over(excerpt.episode, side, excerpt.stamp_ns(source, row), rgb)
-            caption = f"{count:,} events{name and ' over '}{name}"
-        panels.append(Panel(side, caption, _jpeg(rgb)))
+            stamp_ns = excerpt.stamp_ns(source, row)
+            rgb, drawn, near = events_over(excerpt.episode, side, stamp_ns, rgb)
+            caption = f"{near:,} events{name and ' over '}{name}"
+            if drawn < near:
+                caption += f", thinned to the {drawn:,} nearest in time"
+        panels.append(Panel(side, f"{side.capitalize()} camera: {caption}", _jpeg(rgb)))
     return panels
 
 
-def _lifted(rgb: Array) -> Array:
+def _lifted(rgb: Array, median: float) -> Array:
     """Brighten a dark picture, as a DAVIS takes indoors, until its median is a dark grey."""
-    median = max(float(np.median(rgb[::4, ::4])), 4)
-    gamma = min(np.log(_DARK_GREY / 255) / np.log(min(median, 254) / 255), 1)
+    gamma = np.log(_DARK_GREY / 255) / np.log(max(median, 4) / 255)
     return cv2.LUT(rgb, (255 * np.linspace(0, 1, 256) ** gamma).round().astype(np.uint8))
 
 

@@ -18,9 +18,12 @@ from mvsec_bridge.report.histogram import Histogram
 from mvsec_bridge.report.scene import Depth, Trajectory
 from mvsec_bridge.report.stream_health import StreamHealth
 
-_INK, _BLUE, _RED, _GREY = "#55606e", "#2563c9", "#d1342f", "#b8c0cb"
+_INK, _BLUE, _RED, _GREY = "#414b58", "#2563c9", "#d1342f", "#b8c0cb"
 _LEAST_EXTENT_M = 0.05
-_CARD_INCHES = 4.7, 2.9
+# At a phone's width, a card's 9 pt letters come out 11 px high.
+_CARD_INCHES = 3.7, 2.6
+_WIDE_INCHES = 10.4, 2.9
+_STACKED_PLOT_INCHES, _LEGEND_LINE_INCHES = 1.7, 0.19
 STYLE: dict[Any, Any] = {
     **mpl.rcParamsDefault,
     "svg.fonttype": "none",
@@ -32,7 +35,7 @@ STYLE: dict[Any, Any] = {
     "axes.edgecolor": _GREY,
     "axes.grid": True,
     "axes.axisbelow": True,
-    "grid.color": "#edf0f4",
+    "grid.color": "#e6eaf0",
     "legend.frameon": False,
     **dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), _INK),
 }
@@ -68,36 +71,57 @@ def row_errors(histogram: Histogram) -> bytes:
     return _svg(axes.figure)
 
 
-def rotation(curves: list[Curve]) -> bytes:
-    """Draw each stretch of a long episode on axes of its own."""
+def rotation(curves: list[Curve], narrow: bool = False) -> bytes:
+    """Draw each stretch of a long episode on axes of its own: side by side, or stacked."""
     t_s = np.sort(np.concatenate([curve.t_s for curve in curves]))
     breaks = np.sort(np.argsort(-np.diff(t_s))[:4])
     stretches = np.split(t_s, breaks[np.diff(t_s)[breaks] > 2] + 1)
-    figure = Figure((10.4, 2.9))
-    figure.subplots_adjust(0.06, 0.16, 0.85, 0.96, wspace=0.08)
-    row = figure.subplots(1, len(stretches), sharey=True, squeeze=False)[0]
-    for axes, stretch in zip(row, stretches, strict=True):
+    panels = _stacked(len(stretches), len(curves)) if narrow else _side_by_side(len(stretches))
+    for axes, stretch in zip(panels, stretches, strict=True):
         for index, curve in enumerate(curves):
             shown = (curve.t_s >= stretch[0]) & (curve.t_s <= stretch[-1])
             look = {"image": "o", "imu": "-"}.get(STREAMS[curve.stream].kind, "--")
-            style = {"color": f"C{index}", "markersize": 3, "linewidth": 1.2, "label": curve.stream}
-            axes.plot(curve.t_s[shown], curve.speed_deg_s[shown], look, **style)
-        axes.set_xlabel("time (s)")
-        axes.locator_params("x", nbins=10 // len(stretches) + 1)
-    row[0].set(ylabel="rate of turn (°/s)", ylim=(0, max(row[0].get_ylim()[1], 10)))
-    row[-1].legend(loc="upper left", bbox_to_anchor=(1, 1.04))
-    return _svg(figure)
+            points = curve.t_s[shown], curve.speed_deg_s[shown]
+            axes.plot(*points, look, color=f"C{index}", ms=3, linewidth=1.2, label=curve.stream)
+        axes.locator_params("x", nbins=5 if narrow else 10 // len(stretches) + 1)
+    panels[0].set_ylim(0, max(panels[0].get_ylim()[1], 10))
+    for axes in panels:
+        spec = axes.get_subplotspec()
+        assert spec
+        axes.set_xlabel("time (s)" * spec.is_last_row())
+        axes.set_ylabel("rate of turn (°/s)" * spec.is_first_col())
+    if narrow:
+        panels[0].legend(loc="lower left", bbox_to_anchor=(-0.16, 1), ncols=2, columnspacing=1)
+    else:
+        panels[-1].legend(loc="upper left", bbox_to_anchor=(1, 1.04))
+    return _svg(panels[0].figure)
+
+
+def _side_by_side(count: int) -> list[Axes]:
+    figure = Figure(_WIDE_INCHES)
+    figure.subplots_adjust(0.06, 0.16, 0.85, 0.96, wspace=0.08)
+    return list(figure.subplots(1, count, sharey=True, squeeze=False).flat)
+
+
+def _stacked(count: int, curves: int) -> list[Axes]:
+    """Leave room above for a legend of two columns."""
+    above, below = _LEGEND_LINE_INCHES * ((curves + 1) // 2 + 1), 0.45
+    height = above + count * _STACKED_PLOT_INCHES + below
+    figure = Figure((_CARD_INCHES[0], height))
+    figure.subplots_adjust(0.15, below / height, 0.97, 1 - above / height, hspace=0.25)
+    return list(figure.subplots(count, 1, sharey=True, squeeze=False).flat)
 
 
 def trajectory(path: Trajectory) -> bytes:
     axes = _axes("x (m)", "y (m)")
     x, y, _ = path.positions_m.T
     axes.plot(x, y, color=_BLUE)
-    axes.plot(x[0], y[0], "o", color=_BLUE, markerfacecolor="white", label="start")
+    axes.plot(x[0], y[0], "o", color=_BLUE, markerfacecolor="none", label="start")
     axes.plot(x[-1], y[-1], "s", color=_BLUE, label="end")
     # A rig at rest should look it, rather than show its tracker's jitter.
     axes.update_datalim([(-_LEAST_EXTENT_M,) * 2, (_LEAST_EXTENT_M,) * 2])
     axes.set_aspect("equal", "datalim")
+    axes.locator_params(nbins=5)
     axes.legend()
     return _svg(axes.figure)
 
@@ -118,7 +142,7 @@ def hot_pixels(hot: Hot) -> bytes:
 
 
 def _axes(x_label: str, y_label: str) -> Axes:
-    return Figure(_CARD_INCHES).add_axes((0.14, 0.16, 0.83, 0.8), xlabel=x_label, ylabel=y_label)
+    return Figure(_CARD_INCHES).add_axes((0.18, 0.17, 0.78, 0.79), xlabel=x_label, ylabel=y_label)
 
 
 def _sparkline(
