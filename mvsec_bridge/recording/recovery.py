@@ -13,7 +13,7 @@ import msgspec
 from mvsec_bridge.episodes.format import layout
 from mvsec_bridge.episodes.format.manifest import Manifest, load_manifest
 from mvsec_bridge.episodes.store import recover as journals
-from mvsec_bridge.episodes.store.rewind import rewind
+from mvsec_bridge.episodes.store.rewind import episodes_of_recording, rewind
 from mvsec_bridge.model.samples import Batch, Loss
 from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.pipeline.dataset_sink import DatasetSink
@@ -63,7 +63,8 @@ def _work_off(dataset: Path, spool: Spool, progress: Callable[[float], None]) ->
     log.info("Working off a spool of %.0f MB.", (total_bytes := spool.size_bytes()) / 1e6)
     run = mark.writer.run
     # Whoever has deleted an episode gets the spool's messages in a new one.
-    if run and not all(layout.manifest_path(dataset, i).exists() for i in run.episode_ids):
+    # Its id may have gone to another recording since.
+    if run and not set(run.episode_ids) <= set(episodes_of_recording(dataset, recording)):
         run = mark.writer.run = None
     manifests = rewind(dataset, recording, mark.writer.episode_ids, run.open if run else {})
     recovered = journals.recover(dataset) if layout.is_dataset(dataset) else []

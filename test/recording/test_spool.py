@@ -14,6 +14,7 @@ from support.simulated import simulated
 
 import mvsec_bridge
 from mvsec_bridge.bags import open_bags
+from mvsec_bridge.episodes.store.remove import remove
 from mvsec_bridge.episodes.store.verify import verify
 from mvsec_bridge.model.errors import DatasetError
 from mvsec_bridge.model.messages import Channel
@@ -189,3 +190,19 @@ def test_damage_in_a_spool_costs_only_its_own_messages_and_a_damaged_mark_nothin
     with pytest.raises(DatasetError, match="is damaged"):
         recover(unmarked)
     assert len(list(unmarked.glob(".spool/*/*.segment"))) == len(segments)
+
+
+def test_an_episode_that_took_a_removed_ones_id_is_no_part_of_its_spool(tmp_path):
+    sim, dataset = light(), tmp_path / "dataset"
+    entries, other = entries_of(*sim.inputs), simulated(seconds=1)
+    record(dataset, entries[:200], sim)
+    behind(dataset, entries, sim, worked_off=0.05).crash()
+    reference = shutil.copytree(dataset, tmp_path / "reference")
+    for folder in (dataset, reference):
+        remove(folder, [1])
+    mvsec_bridge.convert(other.inputs, dataset)
+    (ours,), (expected,) = recover(dataset), recover(reference)
+    assert (ours.episode_id, expected.episode_id) == (2, 1)
+    assert_same_rows(dataset, reference, 2, reference_episode=1)
+    assert_same_rows(dataset, converted(*other.inputs), 1)
+    assert_accounted(dataset)

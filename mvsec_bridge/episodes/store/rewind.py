@@ -10,6 +10,10 @@ from mvsec_bridge.episodes.store.commits import exclusive
 from mvsec_bridge.episodes.write.episode_writer import finish_episode
 
 
+def episodes_of_recording(dataset: Path, recording: str) -> list[int]:
+    return [m.episode_id for m in load_manifests(dataset) if m.source.get("recording") == recording]
+
+
 def rewind(
     dataset: Path, recording: str, begun: Collection[int], texts: Mapping[int, str]
 ) -> dict[int, Manifest]:
@@ -19,9 +23,7 @@ def rewind(
     """
     rewound = {}
     with exclusive(dataset):
-        for episode_id in [
-            m.episode_id for m in load_manifests(dataset) if m.source.get("recording") == recording
-        ]:
+        for episode_id in episodes_of_recording(dataset, recording):
             if episode_id in texts:
                 manifest = rewound[episode_id] = load_manifest(
                     dataset, episode_id, texts[episode_id]
