@@ -4,8 +4,6 @@ import io
 import os
 import re
 import time
-import zipfile
-import zlib
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -38,6 +36,7 @@ from mvsec_bridge.model.samples import CameraInfo
 from mvsec_bridge.model.streams import CAMERAS
 from mvsec_bridge.text.xml_files import parse_xml
 from mvsec_bridge.text.yaml_files import read_text
+from mvsec_bridge.text.zips import zip_entries
 
 # A Mac adds a hidden ._NAME for each file, and NAME_left_ros.yaml is one camera's camera_info.
 _CAMCHAIN = re.compile(r"(?!\.).*camchain.*(?<!_ros)\.ya?ml", re.IGNORECASE)
@@ -145,11 +144,8 @@ def _read(path: Path) -> tuple[str, str]:
         return _read_zip(path) if path.suffix.lower() == ".zip" else (read_text(path), str(path))
     except InputError as error:
         raise CalibrationError(str(error)) from error
-    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise CalibrationError(
-            f"Cannot read {path} as a zip: {getattr(error, 'strerror', None) or error!s:.200}. "
-            "Check the path, or download it again."
-        ) from error
+    except OSError as error:
+        raise CalibrationError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
 
 
 def _read_zip(path: Path) -> tuple[str, str]:
@@ -158,24 +154,17 @@ def _read_zip(path: Path) -> tuple[str, str]:
             f"{path} is over the limit of {MAX_CALIBRATION_ZIP_BYTES} bytes for a calibration zip. "
             "Unpack it, and give its camchain."
         )
-    with zipfile.ZipFile(path) as archive:
-        names = [n for n in archive.namelist() if _CAMCHAIN.fullmatch(PurePosixPath(n).name)]
-        names = [name for name in names if "imucam" in name.lower()] or names
-        if len(names) != 1 or not names[0].isprintable():
-            raise CalibrationError(
-                f"{path} holds {len(names)} files named *camchain*.yaml: {names!r:.200}. "
-                "Unpack it, and give the right file."
-            )
-        # zipfile bounds the output of these two methods only.
-        if archive.getinfo(names[0]).compress_type not in (
-            zipfile.ZIP_STORED,
-            zipfile.ZIP_DEFLATED,
-        ):
-            raise CalibrationError(
-                f"{path} is not packed with deflate. Unpack it, and give its camchain."
-            )
-        with io.TextIOWrapper(archive.open(names[0]), "utf-8-sig", "replace") as file:
-            return file.read(MAX_YAML_BYTES + 1), f"{path}:{names[0]}"
+    entries = zip_entries(path)
+    names = [name for name in entries if _CAMCHAIN.fullmatch(PurePosixPath(name).name)]
+    names = [name for name in names if "imucam" in name.lower()] or names
+    if len(names) != 1 or not names[0].isprintable():
+        raise CalibrationError(
+            f"{path} holds {len(names)} files named *camchain*.yaml: {names!r:.200}. "
+            "Unpack it, and give the right file."
+        )
+    entry = entries[names[0]]
+    with entry.open() as content, io.TextIOWrapper(content, "utf-8-sig", "replace") as file:
+        return file.read(MAX_YAML_BYTES + 1), entry.label
 
 
 def _read_other_dialect(text: str, origin: str) -> Chain | None:

@@ -1,6 +1,7 @@
 """The files of a zip, read one at a time without unpacking the rest."""
 
 import shutil
+import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -12,8 +13,8 @@ from typing import IO
 from mvsec_bridge.model.errors import InputError
 from mvsec_bridge.model.limits import MAX_ARCHIVE_BYTES, MAX_ARCHIVE_MEMBERS, MAX_ARCHIVE_RATIO
 
-_DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
-_COPY_BYTES = 2**20
+ZIP_DAMAGE = (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
+COPY_BYTES = 2**20
 _ANY_RATIO_BYTES = 2**30
 
 
@@ -26,25 +27,25 @@ class ZipEntry:
 
     @property
     def label(self) -> str:
-        return f"{self.archive.filename}:{self.info.filename}"
+        return f"{self.archive.filename}:{_name(self.info)}"
+
+    @property
+    def size(self) -> int:
+        return self.info.file_size
 
     def whole(self, limit_bytes: int) -> bytes:
-        with self._open(limit_bytes, "Check that it is the right file.") as content:
-            return content.read(self.info.file_size)
+        self._check_size(limit_bytes, "Check that it is the right file.")
+        with self.open() as content:
+            return content.read(self.size)
 
     def unpack(self, path: Path) -> None:
-        likely = max(self.info.compress_size * MAX_ARCHIVE_RATIO, _ANY_RATIO_BYTES)
-        room = min(MAX_ARCHIVE_BYTES, likely, shutil.disk_usage(path.parent).free)
         remedy = "That is the most that is unpacked into TMPDIR. Unpack it, and give the folder."
-        with self._open(room, remedy) as content, path.open("wb") as file:
-            shutil.copyfileobj(content, file, _COPY_BYTES)
+        self._check_size(room_to_unpack(self.info.compress_size), remedy)
+        with self.open() as content, path.open("wb") as file:
+            shutil.copyfileobj(content, file, COPY_BYTES)
 
     @contextmanager
-    def _open(self, limit_bytes: int, remedy: str) -> Iterator[IO[bytes]]:
-        if (size := self.info.file_size) > limit_bytes:
-            raise InputError(
-                f"{self.label} has {size} bytes, over the limit of {limit_bytes}. {remedy}"
-            )
+    def open(self) -> Iterator[IO[bytes]]:
         # zipfile bounds the output of these two methods only.
         if self.info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise InputError(
@@ -52,6 +53,18 @@ class ZipEntry:
             )
         with _unpacking(self.label), self.archive.open(self.info) as content:
             yield content
+
+    def _check_size(self, limit_bytes: int, remedy: str) -> None:
+        if self.size > limit_bytes:
+            raise InputError(
+                f"{self.label} has {self.size} bytes, over the limit of {limit_bytes}. {remedy}"
+            )
+
+
+def room_to_unpack(packed_bytes: int) -> int:
+    """The ratio stops a small archive of many members long before it reaches the limit."""
+    likely = max(packed_bytes * MAX_ARCHIVE_RATIO, _ANY_RATIO_BYTES)
+    return min(MAX_ARCHIVE_BYTES, likely, shutil.disk_usage(tempfile.gettempdir()).free)
 
 
 def zip_entries(path: Path) -> dict[str, ZipEntry]:
@@ -62,7 +75,7 @@ def zip_entries(path: Path) -> dict[str, ZipEntry]:
         raise InputError(
             f"{path} holds over {MAX_ARCHIVE_MEMBERS} files. Unpack it, and give the folder."
         )
-    named = {info.filename.replace("\\", "/"): info for info in archive.infolist()}
+    named = {_name(info).replace("\\", "/"): info for info in archive.infolist()}
     return {
         name: ZipEntry(archive, info)
         for name, info in named.items()
@@ -70,9 +83,15 @@ def zip_entries(path: Path) -> dict[str, ZipEntry]:
     }
 
 
+def _name(info: zipfile.ZipInfo) -> str:
+    """A Mac writes names in UTF-8 without setting the flag that says so."""
+    name = info.filename.encode("utf-8" if info.flag_bits & 0x800 else "cp437")
+    return name.decode(errors="replace")
+
+
 @contextmanager
 def _unpacking(label: str) -> Iterator[None]:
     try:
         yield
-    except _DAMAGE as error:
+    except ZIP_DAMAGE as error:
         raise InputError(f"Cannot unpack {label}: {error!s:.200}. Download it again.") from error

@@ -193,7 +193,7 @@ def test_bad_zips_are_refused(tmp_path):
     make_zip(path, {CAMCHAIN: STEREO}, zipfile.ZIP_BZIP2)
     assert "deflate" in refusal(load_calibration, [path])
     path.write_bytes(make_zip(path, {CAMCHAIN: STEREO}).read_bytes()[:-30])
-    assert "download it again" in refusal(load_calibration, [path])
+    assert "Download it again" in refusal(load_calibration, [path])
     with path.open("wb") as file:
         file.truncate(MAX_CALIBRATION_ZIP_BYTES + 1)
     assert "over the limit" in refusal(load_calibration, [path])

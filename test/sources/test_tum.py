@@ -16,9 +16,9 @@ from support.saved_files import SAVED_FORMS, content, read_all, rows, tar
 
 from mvsec_bridge.model.errors import InputError, SettingsError
 from mvsec_bridge.model.settings import Settings
-from mvsec_bridge.sources.folders import files as folders
 from mvsec_bridge.sources.folders.png import read_picture
 from mvsec_bridge.sources.folders.tum import TumSource, is_tum, tum_calibration
+from mvsec_bridge.text import zips
 from mvsec_bridge.text.config import load_settings
 from mvsec_bridge.wire.faults import DamagedPictureError
 from mvsec_bridge.wire.pictures import decode_picture
@@ -224,7 +224,7 @@ def test_a_huge_member_is_refused_by_its_header(tmp_path, kind, message):
 
 
 def test_a_zip_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(folders, "MAX_ARCHIVE_BYTES", 10**6)
+    monkeypatch.setattr(zips, "MAX_ARCHIVE_BYTES", 10**6)
     with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("rgb.txt", bytes(10**6 + 1))
     with pytest.raises(InputError, match="unpacks to over 1000000 bytes"):
@@ -232,7 +232,7 @@ def test_a_zip_past_the_limit_is_refused(tmp_path, monkeypatch):
 
 
 def test_an_archive_of_many_blank_members_is_refused_by_its_ratio(tmp_path, monkeypatch):
-    monkeypatch.setattr(folders, "_ANY_RATIO_BYTES", 10**6)
+    monkeypatch.setattr(zips, "_ANY_RATIO_BYTES", 10**6)
     with tarfile.open(tmp_path / "a.tgz", "w:gz") as archive:
         for number in range(10):
             info = tarfile.TarInfo(f"{number}.png")

@@ -21,11 +21,10 @@ from typing import IO, Any, Protocol
 from isal import igzip, isal_zlib
 
 from mvsec_bridge.model.errors import InputError
-from mvsec_bridge.model.limits import MAX_ARCHIVE_BYTES, MAX_ARCHIVE_MEMBERS, MAX_ARCHIVE_RATIO
+from mvsec_bridge.model.limits import MAX_ARCHIVE_MEMBERS
+from mvsec_bridge.text.zips import COPY_BYTES, room_to_unpack, zip_entries
 
 TAR_SUFFIXES = (".tgz", ".tar.gz", ".tar")
-_COPY_BYTES = 2**20
-_ANY_RATIO_BYTES = 2**30
 
 
 class OutsideError(InputError):
@@ -200,10 +199,8 @@ class _Archive:
         return sorted(posixpath.relpath(f"/{name}", f"/{root}") for name in rest)
 
     def _unpack(self, scratch: IO[bytes]) -> list[str]:
-        # The ratio stops a small archive of many members long before it reaches the limit.
-        likely = max(self.path.stat().st_size * MAX_ARCHIVE_RATIO, _ANY_RATIO_BYTES)
-        room = min(MAX_ARCHIVE_BYTES, likely, shutil.disk_usage(tempfile.gettempdir()).free)
-        entries = _zip_entries if self.path.suffix.lower() == ".zip" else _tar_entries
+        room = room_to_unpack(self.path.stat().st_size)
+        entries = _from_zip if self.path.suffix.lower() == ".zip" else _from_tar
         names = []
         for count, (name, size, content) in enumerate(entries(self.path), 1):
             offset = scratch.tell()
@@ -213,7 +210,7 @@ class _Archive:
                     "which is the limit or all the room in TMPDIR. Unpack it, and give the folder."
                 )
             if content is not None and not name.endswith("/"):
-                shutil.copyfileobj(content, scratch, _COPY_BYTES)
+                shutil.copyfileobj(content, scratch, COPY_BYTES)
                 self._members[_folded(name)] = Member(
                     f"{self.path}:{name}", scratch.fileno(), scratch.tell() - offset, offset
                 )
@@ -226,34 +223,25 @@ _Entries = Iterator[tuple[str, int, IO[bytes] | None]]
 """Each entry's name, its size, and its content if it is a plain file."""
 
 
-def _zip_entries(path: Path) -> _Entries:
-    with zipfile.ZipFile(path) as archive:
-        # The total comes first, so that too large an archive is refused before any is unpacked.
-        yield "", sum(info.file_size for info in archive.infolist()), None
-        for info in archive.infolist():
-            # zipfile bounds the output of these two methods only.
-            if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-                raise InputError(
-                    f"{path} is not packed with deflate. Unpack it, and give the folder."
-                )
-            if info.header_offset < 0:
-                raise zipfile.BadZipFile("a member starts before the file")
-            # A Mac writes names in UTF-8 without setting the flag that says so.
-            name = info.filename.encode("utf-8" if info.flag_bits & 0x800 else "cp437")
-            with archive.open(info) as content:
-                yield name.decode(errors="replace"), info.file_size, content
+def _from_zip(path: Path) -> _Entries:
+    entries = zip_entries(path)
+    # The total comes first, so that too large an archive is refused before any is unpacked.
+    yield "", sum(entry.size for entry in entries.values()), None
+    for name, entry in entries.items():
+        with entry.open() as content:
+            yield name, entry.size, content
 
 
 class _ShortReads(io.BufferedReader):
     """tarfile reads an extended header in one piece, whatever size the header claims."""
 
     def read(self, size: int | None = -1) -> bytes:
-        if size is None or not 0 <= size <= 2 * _COPY_BYTES:
+        if size is None or not 0 <= size <= 2 * COPY_BYTES:
             raise tarfile.ReadError(f"a header claims {size} bytes")
         return super().read(size)
 
 
-def _tar_entries(path: Path) -> _Entries:
+def _from_tar(path: Path) -> _Entries:
     opener: Any = io.FileIO if path.suffix.lower() == ".tar" else igzip.IGzipFile
     with _ShortReads(opener(path)) as file, tarfile.open(fileobj=file, mode="r:") as archive:
         for info in archive:
@@ -261,4 +249,4 @@ def _tar_entries(path: Path) -> _Entries:
                 raise tarfile.ReadError("a member has a negative size")
             yield info.name, info.size, archive.extractfile(info) if info.isreg() else None
         # gzip checks its sum only at the very end, past the last member.
-        file.read(_COPY_BYTES)
+        file.read(COPY_BYTES)
