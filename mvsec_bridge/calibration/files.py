@@ -18,8 +18,6 @@ from mvsec_bridge.calibration.camchain import (
     read_camera_info,
 )
 from mvsec_bridge.calibration.datasets.dialects import given_files, read_chain
-from mvsec_bridge.calibration.dv import read_dv_json, read_dv_xml
-from mvsec_bridge.calibration.lens_line import read_lens_line
 from mvsec_bridge.calibration.plausible import check_plausible, is_placeholder
 from mvsec_bridge.calibration.roles import calibration_of
 from mvsec_bridge.geometry.rectification import make_calibration
@@ -34,7 +32,6 @@ from mvsec_bridge.model.errors import CalibrationError, InputError
 from mvsec_bridge.model.limits import MAX_CALIBRATION_ZIP_BYTES, MAX_YAML_BYTES
 from mvsec_bridge.model.samples import CameraInfo
 from mvsec_bridge.model.streams import CAMERAS
-from mvsec_bridge.text.xml_files import parse_xml
 from mvsec_bridge.text.yaml_files import read_text
 from mvsec_bridge.text.zips import zip_entries
 
@@ -168,17 +165,24 @@ def _read_zip(path: Path) -> tuple[str, str]:
 
 
 def _read_other_dialect(text: str, origin: str) -> Chain | None:
-    """Return None for a camchain or a camera_info."""
+    """Return None for a camchain or a camera_info, which load none of these readers."""
     try:
         if text.lstrip().startswith("<"):
+            from mvsec_bridge.calibration.dv import read_dv_xml
+            from mvsec_bridge.text.xml_files import parse_xml
+
             root = parse_xml(text, origin)
             with located(origin):
                 return read_dv_xml(root, origin)
         if text.lstrip().startswith("{") and '"transformationtoc0"' in text.lower():
+            from mvsec_bridge.calibration.dv import read_dv_json
+
             file = parse_section(text, origin)
             with located(origin):
                 return read_dv_json(file, origin)
         if origin.lower().endswith((".txt", ".csv")) and not _YAML_KEYS.search(text):
+            from mvsec_bridge.calibration.lens_line import read_lens_line
+
             return read_lens_line(text, origin)
     except InputError as error:
         raise CalibrationError(str(error)) from error

@@ -61,7 +61,7 @@ class FirstRelease:
         self, recording: Recording, source: Source, plan: Plan, record: dict[str, Any]
     ) -> Iterator[tuple[Manifest, list[str]]]:
         """Yield the first episode of each conversion of the recording, with its faults."""
-        index = _index(recording, source) if self._plans else []
+        index = _index(recording, source)
         by_name = {topic.name: topic for topic in sorted(index, key=lambda t: t.count or 0)}
         for stored, old in self._plans.values():
             if not by_name.keys() >= set(old.rig.topics.values()):

@@ -2,15 +2,17 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mvsec_bridge.conversion.fingerprint import ContentDigest
-from mvsec_bridge.conversion.first_release import FirstRelease
 from mvsec_bridge.episodes.format.manifest import Manifest
 from mvsec_bridge.episodes.store.catalogue import Catalogue
 from mvsec_bridge.model.description import Source
 from mvsec_bridge.model.plan import Plan
 from mvsec_bridge.sources.find import Recording
+
+if TYPE_CHECKING:
+    from mvsec_bridge.conversion.first_release import FirstRelease
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +28,7 @@ class Holdings:
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
-        self._first_release = FirstRelease(catalogue)
+        self._first_release: FirstRelease | None = None
         self._streams_read: dict[str, set[frozenset[str]]] = {}
         self._by_digests: dict[tuple[str, str], list[Manifest]] = {}
         for firsts in catalogue.conversions.values():
@@ -35,6 +37,10 @@ class Holdings:
 
     def add(self, first: Manifest) -> None:
         if first.format_version == 1:
+            # It brings the readers of episodes, which a conversion otherwise does without.
+            from mvsec_bridge.conversion.first_release import FirstRelease
+
+            self._first_release = self._first_release or FirstRelease(self._catalogue)
             self._first_release.add(first)
             return
         recipe = str(first.source.get("recipe"))
@@ -51,7 +57,8 @@ class Holdings:
             if self._catalogue.whole(first):
                 return Held(first.siblings)
             broken.add(first.episode_id)
-        for first, faults in self._first_release.matches(recording, source, plan, record):
+        old = self._first_release
+        for first, faults in old.matches(recording, source, plan, record) if old else ():
             if self._catalogue.whole(first):
                 return Held(first.siblings, faults)
             broken.add(first.episode_id)

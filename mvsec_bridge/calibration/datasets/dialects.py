@@ -1,13 +1,13 @@
 """Tells which dataset's calibration some paths are, and reads it."""
 
 import os
+import pkgutil
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from mvsec_bridge.calibration.datasets import basalt, dsec, vector
 from mvsec_bridge.calibration.datasets.file_set import FileSet
 from mvsec_bridge.model.calibration import Chain
 from mvsec_bridge.model.errors import BridgeError, CalibrationError
@@ -20,19 +20,25 @@ class _Dialect(NamedTuple):
     """What only that file contains."""
     other_marks: str
     """What only the others contain."""
-    read: Callable[[FileSet, str], Chain]
+    reader: str
+    """As ``module:function`` within this package. It is imported only if it comes to that."""
 
 
 _DIALECTS = (
-    _Dialect(dsec.CAMERAS_FILE, r"camRect0\W? *:", "T_lidar_camRect1|T_cam0_imu0", dsec.read_dsec),
     _Dialect(
-        "camera-calibration*.json", r'"T_imu_cam"\s*:\s*\[\s*\{', "T_imu_marker", basalt.read_basalt
+        "cam_to_cam.yaml", r"camRect0\W? *:", "T_lidar_camRect1|T_cam0_imu0", "dsec:read_dsec"
+    ),
+    _Dialect(
+        "camera-calibration*.json",
+        r'"T_imu_cam"\s*:\s*\[\s*\{',
+        "T_imu_marker",
+        "basalt:read_basalt",
     ),
     _Dialect(
         "*_joint_camera_extrinsic_results.yaml",
         r"T_cam0_cam2\W? *:",
         "camera_number",
-        vector.read_vector,
+        "vector:read_vector",
     ),
 )
 
@@ -71,7 +77,8 @@ def given_files(paths: Sequence[Path], sequence: str = "", usual: str = "") -> t
 
 def read_chain(files: FileSet, name: str) -> Chain:
     named = (dialect for dialect in _DIALECTS if name in files.names(dialect.pattern))
-    return (_dialect_of(files, name) or next(named)).read(files, name)
+    dialect = _dialect_of(files, name) or next(named)
+    return pkgutil.resolve_name(f"{__package__}.{dialect.reader}")(files, name)
 
 
 def _dialect_of(files: FileSet, name: str) -> _Dialect | None:
