@@ -112,6 +112,18 @@ def test_a_bad_row_is_named_and_the_rest_are_read(tmp_path, column, value):
     assert "a.h5:/davis/left/events, row 700" in loss.detail
 
 
+def test_a_damaged_chunk_costs_no_other_of_its_slice_nor_rows_after_start(tmp_path):
+    path = write(
+        tmp_path / "a.h5", {"davis/left/events": EVENT_ROWS}, compression="gzip", chunks=(64, 4)
+    )
+    middle = len(EVENTS) // 2 // 64 * 64
+    with h5py.File(path, "r+") as file:
+        file["davis/left/events"].id.write_direct_chunk((middle, 0), b"rubbish")
+    samples, (loss,) = read_all(Hdf5Source, path, start="0.101")
+    assert rows(samples["events_left"]) == EVENTS[100:middle] + EVENTS[middle + 64 :]
+    assert loss.messages == 64
+
+
 def test_a_damaged_chunk_loses_only_itself_and_start_seeks_past_it(tmp_path):
     path = write(
         tmp_path / "a.h5", {"davis/left/events": EVENT_ROWS}, compression="gzip", chunks=(256, 4)

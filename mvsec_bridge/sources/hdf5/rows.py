@@ -1,4 +1,4 @@
-"""HDF5 arrays with a row for each time in whole microseconds, as a stream."""
+"""HDF5 arrays with a row for each time, as a stream."""
 
 import math
 from bisect import bisect_left
@@ -12,7 +12,7 @@ import numpy as np
 from mvsec_bridge.model.description import TopicInfo
 from mvsec_bridge.model.errors import InputError
 from mvsec_bridge.model.limits import MAX_MESSAGE_BYTES, MAX_SECONDS
-from mvsec_bridge.model.samples import Array, Image, Loss, Series, Timed
+from mvsec_bridge.model.samples import Array, Image, Loss, Series, Snapshot, Timed
 from mvsec_bridge.sources.hdf5.files import DAMAGE, Arrays, type_of
 from mvsec_bridge.sources.interleave import Window, run_ahead
 from mvsec_bridge.sources.series import make_series
@@ -26,34 +26,15 @@ MakeSeries = Callable[..., tuple[Series, Array | None]]
 """From times and a slice of each array to a series, and its sound rows unless all are."""
 
 
-class _Rows:
+class Rows:
     """Times are searched by bisection, so a file's own index is neither needed nor trusted."""
 
     def __init__(
-        self,
-        stream: str,
-        name: str,
-        file: Arrays,
-        times: str,
-        arrays: Sequence[h5py.Dataset],
-        offset_us: int,
-        may_be_padded: bool,
+        self, stream: str, file_label: str, times: h5py.Dataset, arrays: Sequence[h5py.Dataset]
     ) -> None:
-        self._stream, self._label = stream, f"{file.label}:{arrays[0].name}"
-        self._times = file.rows(times, "iu", "whole microseconds", holds_times=True)
-        self._arrays, self._offset_us = arrays, offset_us
-        count = len(self._times)
-        if self._times.ndim != 1 or any(len(array) != count for array in arrays):
-            shapes = ", ".join(f"{a.name} is {a.shape}" for a in (self._times, *arrays))
-            raise InputError(f"{file.label}: {shapes}. Give each one row for each time.")
-        if may_be_padded and count > 1 and self._time_at(count - 1) == 0:
-            count = bisect_left(range(count), True, 1, key=lambda row: self._time_at(row) == 0)
-        self._count = last = count
-        if count and self._time_at(count - 1) is None:
-            last = bisect_left(range(count), True, key=lambda row: self._time_at(row) is None)
-        ends = [self._time_at(row) for row in (0, last - 1)] if last else []
-        self.info = TopicInfo(name, type_of(arrays[0]), count, *ends)
-        self._step = 1
+        self._stream, self._label = stream, f"{file_label}:{arrays[0].name}"
+        self._times, self._arrays = times, arrays
+        self._count, self._step = len(arrays[0]), 1
 
     def read(self, window: Window, pool: Executor) -> Iterator[Timed | Loss]:
         start, stop = 0, self._count
@@ -64,10 +45,16 @@ class _Rows:
         jobs = (partial(self._load, rows) for rows in _slices(range(start, stop), self._step))
         for items in run_ahead(pool, jobs):
             for item in items:
-                if not isinstance(item, Image) or item.stamp_ns in window:
+                if not isinstance(item, Snapshot) or item.stamp_ns in window:
                     yield item
 
-    def _samples(self, first_row: int, t_ns: Array, values: list[Array]) -> list[Timed | Loss]:
+    def _in_ns(self, times: Array) -> tuple[Array, Array | None]:
+        """Take a slice of the array of times. Also return which are sound, unless all are."""
+        raise NotImplementedError
+
+    def _samples(
+        self, first_row: int, t_ns: Array, sound: Array | None, values: list[Array]
+    ) -> list[Timed | Loss]:
         raise NotImplementedError
 
     def _first_from(self, t_ns: int, unknown_ns: int) -> int:
@@ -80,39 +67,67 @@ class _Rows:
 
     def _time_at(self, row: int) -> int | None:
         try:
-            return int(self._in_ns(self._times[row : row + 1])[0])
+            t_ns, sound = self._in_ns(self._times[row : row + 1])
         except DAMAGE:
             return None
-
-    def _in_ns(self, t_us: Array) -> Array:
-        is_narrow = t_us.itemsize <= 4
-        largest_us = 2**32 if is_narrow else max(int(t_us.max()), -int(t_us.min()))
-        if largest_us + abs(self._offset_us) >= _LATEST_US:
-            raise ValueError("a time is too large to be microseconds")
-        t_ns = np.multiply(t_us, 1000, dtype=np.int64, casting="unsafe")
-        if self._offset_us:
-            t_ns += self._offset_us * 1000
-        return t_ns
+        return int(t_ns[0]) if sound is None else None
 
     def _load(self, rows: range) -> list[Timed | Loss]:
         """After damage, try again chunk by chunk, so that only damaged chunks are lost."""
         part = slice(rows.start, rows.stop)
         try:
-            t_ns = self._in_ns(self._times[part])
             values = [array[part] for array in self._arrays]
+            times = values[0] if self._times is self._arrays[0] else self._times[part]
+            t_ns, sound = self._in_ns(times)
         except DAMAGE as error:
             sizes = [a.chunks[0] for a in (self._times, *self._arrays) if a.chunks]
             for size in sorted(sizes, reverse=True):
                 if len(pieces := list(_slices(rows, size))) > 1:
                     return [item for piece in pieces for item in self._load(piece)]
             return [self._loss(rows.start, len(rows), f"{error!s:.200}. Download the file again")]
-        return self._samples(rows.start, t_ns, values)
+        return self._samples(rows.start, t_ns, sound, values)
 
     def _loss(self, row: int, count: int, problem: str) -> Loss:
         return Loss(self._stream, "malformed", count, f"{self._label}, row {row}: {problem}.")
 
 
-class SeriesRows(_Rows):
+class _MicrosecondRows(Rows):
+    def __init__(
+        self,
+        stream: str,
+        name: str,
+        file: Arrays,
+        times: str,
+        arrays: Sequence[h5py.Dataset],
+        offset_us: int,
+        may_be_padded: bool,
+    ) -> None:
+        t_us = file.rows(times, "iu", "whole microseconds", holds_times=True)
+        super().__init__(stream, file.label, t_us, arrays)
+        self._offset_us, count = offset_us, len(t_us)
+        if t_us.ndim != 1 or any(len(array) != count for array in arrays):
+            shapes = ", ".join(f"{a.name} is {a.shape}" for a in (t_us, *arrays))
+            raise InputError(f"{file.label}: {shapes}. Give each one row for each time.")
+        if may_be_padded and count > 1 and self._time_at(count - 1) == 0:
+            count = bisect_left(range(count), True, 1, key=lambda row: self._time_at(row) == 0)
+        self._count = last = count
+        if count and self._time_at(count - 1) is None:
+            last = bisect_left(range(count), True, key=lambda row: self._time_at(row) is None)
+        ends = [self._time_at(row) for row in (0, last - 1)] if last else []
+        self.info = TopicInfo(name, type_of(arrays[0]), count, *ends)
+
+    def _in_ns(self, times: Array) -> tuple[Array, None]:
+        is_narrow = times.itemsize <= 4
+        largest_us = 2**32 if is_narrow else max(int(times.max()), -int(times.min()))
+        if largest_us + abs(self._offset_us) >= _LATEST_US:
+            raise ValueError("a time is too large to be microseconds")
+        t_ns = np.multiply(times, 1000, dtype=np.int64, casting="unsafe")
+        if self._offset_us:
+            t_ns += self._offset_us * 1000
+        return t_ns, None
+
+
+class SeriesRows(_MicrosecondRows):
     def __init__(
         self,
         stream: str,
@@ -134,7 +149,9 @@ class SeriesRows(_Rows):
         most = MAX_MESSAGE_BYTES // max(row_bytes, 1)
         self._step = min(math.ceil(least_step / chunk) * chunk, most)
 
-    def _samples(self, first_row: int, t_ns: Array, values: list[Array]) -> list[Timed | Loss]:
+    def _samples(
+        self, first_row: int, t_ns: Array, sound: Array | None, values: list[Array]
+    ) -> list[Timed | Loss]:
         series, sound = self._make(t_ns, *values)
         if sound is None:
             return [series]
@@ -143,7 +160,7 @@ class SeriesRows(_Rows):
         return [series[sound], self._loss(row, int((~sound).sum()), problem)]
 
 
-class PictureRows(_Rows):
+class PictureRows(_MicrosecondRows):
     def __init__(
         self,
         stream: str,
@@ -155,7 +172,9 @@ class PictureRows(_Rows):
         super().__init__(stream, pictures.name, file, times, [pictures], 0, True)
         self._convert = convert
 
-    def _samples(self, first_row: int, t_ns: Array, values: list[Array]) -> list[Timed | Loss]:
+    def _samples(
+        self, first_row: int, t_ns: Array, sound: Array | None, values: list[Array]
+    ) -> list[Timed | Loss]:
         pixels = values[0][0]
         native = pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
         return [Image(int(t_ns[0]), self._convert(native), index=first_row)]

@@ -1,10 +1,7 @@
 """One HDF5 dataset and its times, as a stream."""
 
 import math
-from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 
 import h5py
@@ -16,7 +13,7 @@ from mvsec_bridge.model.limits import MAX_IMAGE_PIXELS
 from mvsec_bridge.model.samples import Array, Cloud, Flow, Image, Loss, Series, Timed
 from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.sources.hdf5.files import DAMAGE, check_storage, type_of
-from mvsec_bridge.sources.interleave import Window, run_ahead
+from mvsec_bridge.sources.hdf5.rows import Rows
 from mvsec_bridge.sources.series import make_series
 from mvsec_bridge.sources.time_units import microseconds_in_ns, not_seconds
 from mvsec_bridge.sync.poses import from_matrices
@@ -61,7 +58,7 @@ def list_datasets(paths: Sequence[Path]) -> dict[str, h5py.Dataset]:
     return datasets
 
 
-class Table:
+class Table(Rows):
     def __init__(
         self,
         stream: str,
@@ -69,11 +66,9 @@ class Table:
         stamps: h5py.Dataset | None,
         depth_scale: float | None,
     ) -> None:
-        self._stream, self._kind = stream, STREAMS[stream].kind
-        self._rows, self._depth_scale = rows, depth_scale
-        self._times = rows if self._kind == "events" or stamps is None else stamps
-        self._label = f"{rows.file.filename}:{rows.name}"
-        self._count = len(rows)
+        self._kind, self._rows, self._depth_scale = STREAMS[stream].kind, rows, depth_scale
+        times = rows if self._kind == "events" or stamps is None else stamps
+        super().__init__(stream, rows.file.filename, times, [rows])
         if self._count:
             self._check_form()
             for dataset in (rows, self._times):
@@ -81,20 +76,10 @@ class Table:
             self._check_seconds()
         ends = [self._time_at(row) for row in (0, self._count - 1)] if self._count else []
         self.info = TopicInfo(rows.name, type_of(rows), self._count, *ends)
-
-    def read(self, window: Window, pool: Executor) -> Iterator[Timed | Loss]:
-        every = range(self._count)
-        rows = window.rows(self._count, lambda t_ns: bisect_left(every, t_ns, key=self._sorts_at))
         step = {"events": _EVENT_ROWS, "imu": _SERIES_ROWS, "pose": _SERIES_ROWS}.get(self._kind, 1)
         # A chunk that two slices shared would be unpacked twice.
-        chunk_rows = self._rows.chunks[0] if self._rows.chunks else 1
-        step = math.ceil(step / chunk_rows) * chunk_rows
-        jobs = (
-            partial(self._load, max(start, rows.start), min(start + step, rows.stop))
-            for start in range(rows.start // step * step, rows.stop if rows else 0, step)
-        )
-        for items in run_ahead(pool, jobs):
-            yield from items
+        chunk_rows = rows.chunks[0] if rows.chunks else 1
+        self._step = math.ceil(step / chunk_rows) * chunk_rows
 
     def _check_form(self) -> None:
         rows, times = self._rows, self._times
@@ -130,10 +115,8 @@ class Table:
 
     def _check_seconds(self) -> None:
         try:
-            first, last = (
-                self._seconds(0, _SAMPLED_ROWS),
-                self._seconds(self._count - 1, self._count),
-            )
+            first = self._seconds(self._times[:_SAMPLED_ROWS])
+            last = self._seconds(self._times[self._count - 1 :])
         except DAMAGE:
             return  # ``read`` counts and names it.
         if reason := not_seconds(self._kind, first, float(last[0]) - float(first[0])):
@@ -142,31 +125,16 @@ class Table:
                 "1e3, microseconds by 1e6 or nanoseconds by 1e9, and write the file again."
             )
 
-    def _seconds(self, start: int, stop: int) -> Array:
-        rows = self._times[start:stop]
-        return rows[:, 2] if self._kind == "events" else rows
+    def _seconds(self, times: Array) -> Array:
+        return times[:, 2] if self._kind == "events" else times
 
-    def _time_at(self, row: int) -> int | None:
-        try:
-            seconds = self._seconds(row, row + 1)
-        except DAMAGE:
-            return None
-        t_ns, sound = microseconds_in_ns(seconds)
-        return int(t_ns[0]) if sound is None else None
+    def _in_ns(self, times: Array) -> tuple[Array, Array | None]:
+        return microseconds_in_ns(self._seconds(times))
 
-    def _sorts_at(self, row: int) -> int:
-        """A row without a time counts as the earliest, so that nothing is cut off early."""
-        t_ns = self._time_at(row)
-        return -(2**63) if t_ns is None else t_ns
-
-    def _load(self, start: int, stop: int) -> list[Timed | Loss]:
-        try:
-            rows = self._rows[start:stop]
-            seconds = rows[:, 2] if self._kind == "events" else self._times[start:stop]
-        except DAMAGE as error:
-            detail = f"{self._label}, rows {start} to {stop - 1}: {error}. Download the file again."
-            return [Loss(self._stream, "malformed", stop - start, detail)]
-        t_ns, sound = microseconds_in_ns(seconds)
+    def _samples(
+        self, first_row: int, t_ns: Array, sound: Array | None, values: list[Array]
+    ) -> list[Timed | Loss]:
+        (rows,) = values
         items: list[Timed | Loss]
         if self._kind in ("events", "imu", "pose"):
             series, valid = self._series(t_ns, rows)
@@ -174,13 +142,11 @@ class Table:
             items = [series if sound is None else series[sound]]
         else:
             kept = range(len(rows)) if sound is None else np.flatnonzero(sound).tolist()
-            items = [self._snapshot(int(t_ns[row]), rows[row], start + row) for row in kept]
+            items = [self._snapshot(int(t_ns[row]), rows[row], first_row + row) for row in kept]
         if sound is not None:
-            detail = (
-                f"{self._label}, row {start + sound.argmin()}: its time or values are not those "
-                f"of {_FORMS[self._kind][2]}. Correct that row."
-            )
-            items.append(Loss(self._stream, "malformed", int((~sound).sum()), detail))
+            form, row = _FORMS[self._kind][2], first_row + int(sound.argmin())
+            problem = f"its time or values are not those of {form}. Correct that row"
+            items.append(self._loss(row, int((~sound).sum()), problem))
         return items
 
     def _series(self, t_ns: Array, rows: Array) -> tuple[Series, Array | None]:
