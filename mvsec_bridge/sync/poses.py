@@ -68,10 +68,11 @@ def is_valid(values: Array) -> Array:
     return np.isfinite(values).all(axis=1) & (largest > 1e-6) & (largest < 1e100)
 
 
-def moved_poses(poses: Poses, T_body_camera: Array) -> Poses:
+def moved_poses(poses: Poses, T_body_camera: Array, T_new_world: Array | None = None) -> Poses:
     """Poses that are no poses, as a tracker writes when it is lost, stay as they are."""
     values, valid = poses.values.copy(), is_valid(poses.values)
-    values[valid] = from_matrices(to_matrices(values[valid]) @ T_body_camera)
+    matrices = to_matrices(values[valid]) @ T_body_camera
+    values[valid] = from_matrices(matrices if T_new_world is None else T_new_world @ matrices)
     return Poses(poses.t_ns, values, poses.frame_id)
 
 

@@ -1,31 +1,16 @@
 """DSEC's published flow: 16-bit PNGs, and a list of the interval that each covers."""
 
-from collections.abc import Iterator
-from concurrent.futures import Executor
-
 from mvsec_bridge.model.errors import InputError
-from mvsec_bridge.model.samples import Array, Flow, Image, Loss, Timed
+from mvsec_bridge.model.samples import Array, Flow, Image, Timed
+from mvsec_bridge.sources.changed import Changed
 from mvsec_bridge.sources.datasets.pictures import Pictures, numbered_files, read_times_ns
 from mvsec_bridge.sources.datasets.tree import Tree
-from mvsec_bridge.sources.interleave import Window
 from mvsec_bridge.wire.faults import EncodingError
 
 FLOW_FOLDERS = {"flow_forward": "flow/forward", "flow_backward": "flow/backward"}
 
 
-class FlowPictures:
-    def __init__(self, pictures: Pictures, durations_ns: list[int]) -> None:
-        self.info, self._pictures, self._durations_ns = pictures.info, pictures, durations_ns
-
-    def read(self, window: Window, pool: Executor) -> Iterator[Timed | Loss]:
-        for item in self._pictures.read(window, pool):
-            if isinstance(item, Image):
-                duration_ns = self._durations_ns[item.index]
-                item = Flow(item.stamp_ns, item.pixels, index=item.index, duration_ns=duration_ns)
-            yield item
-
-
-def open_flow(stream: str, tree: Tree) -> FlowPictures | None:
+def open_flow(stream: str, tree: Tree) -> Changed | None:
     folder = FLOW_FOLDERS[stream]
     if not (names := tree.names(folder, (".png",))):
         return None
@@ -41,7 +26,13 @@ def open_flow(stream: str, tree: Tree) -> FlowPictures | None:
         )
     files = numbered_files(tree, folder, len(rows), times)
     pictures = Pictures(stream, folder, [start_ns for start_ns, _ in rows], files, _checked)
-    return FlowPictures(pictures, [end_ns - start_ns for start_ns, end_ns in rows])
+
+    def as_flow(image: Timed) -> Flow:
+        assert isinstance(image, Image)
+        start_ns, end_ns = rows[image.index]
+        return Flow(start_ns, image.pixels, index=image.index, duration_ns=end_ns - start_ns)
+
+    return Changed(pictures.info, pictures, as_flow)
 
 
 def _checked(pixels: Array) -> Array:

@@ -16,6 +16,7 @@ from mvsec_bridge.model.description import Description
 from mvsec_bridge.model.errors import InputError, SettingsError
 from mvsec_bridge.model.samples import Array, Batch, Loss
 from mvsec_bridge.model.settings import Settings, Span
+from mvsec_bridge.sources.changed import camera_poses
 from mvsec_bridge.sources.datasets.downloads import (
     LIDAR_BAG,
     Download,
@@ -23,7 +24,6 @@ from mvsec_bridge.sources.datasets.downloads import (
     downloads_beside,
     serves,
 )
-from mvsec_bridge.sources.datasets.streams import camera_poses
 from mvsec_bridge.sources.datasets.tree import Tree
 from mvsec_bridge.sources.hdf5.files import Arrays, open_arrays
 from mvsec_bridge.sources.hdf5.rows import event_rows

@@ -1,19 +1,17 @@
-"""Streams that are made of others: one topic of a bag, and samples that are moved as they pass."""
+"""The topics of a bag, as streams beside a sequence's other files."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from mvsec_bridge.bags import open_bags
 from mvsec_bridge.bags.storage import full_name
 from mvsec_bridge.model.description import TopicInfo
-from mvsec_bridge.model.samples import Array, CameraInfo, Loss, Poses, Snapshot, Timed
+from mvsec_bridge.model.samples import CameraInfo, Loss, Snapshot, Timed
 from mvsec_bridge.model.settings import Settings, Span
 from mvsec_bridge.sources.bag import BagSource
-from mvsec_bridge.sources.interleave import StoredStream, Window, run_ahead
-from mvsec_bridge.sync.poses import moved_poses
+from mvsec_bridge.sources.interleave import Window
 
 # A bag is searched by the time of recording, which is not quite its messages' own.
 _RECORDING_LAG_NS = 10**9
@@ -62,27 +60,3 @@ def bag_streams(
         for number, stream in enumerate(mapped)
     }
     return streams, bag.description.unread(mapped)
-
-
-@dataclass
-class Changed:
-    """A stream whose samples each pass through a function, on the reading threads."""
-
-    info: TopicInfo
-    original: StoredStream
-    change: Callable[[Timed], Timed | Loss]
-
-    def read(self, window: Window, pool: Executor) -> Iterator[Timed | Loss]:
-        items = self.original.read(window, pool)
-        return run_ahead(pool, (partial(self._changed, item) for item in items))
-
-    def _changed(self, item: Timed | Loss) -> Timed | Loss:
-        return item if isinstance(item, Loss) else self.change(item)
-
-
-def camera_poses(body_poses: StoredStream, T_body_camera: Array) -> Changed:
-    def move(poses: Timed) -> Poses:
-        assert isinstance(poses, Poses)
-        return moved_poses(poses, T_body_camera)
-
-    return Changed(body_poses.info, body_poses, move)

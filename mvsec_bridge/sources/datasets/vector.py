@@ -21,9 +21,10 @@ from mvsec_bridge.geometry.view import View
 from mvsec_bridge.model.errors import CalibrationError
 from mvsec_bridge.model.samples import Array, Image, Loss, Timed
 from mvsec_bridge.model.streams import SECOND_PAIR, SIDES, stream_of
+from mvsec_bridge.sources.changed import Changed
 from mvsec_bridge.sources.datasets.pictures import sixteen_bit, stamped_pictures
 from mvsec_bridge.sources.datasets.source import SequenceSource
-from mvsec_bridge.sources.datasets.streams import Changed, bag_streams
+from mvsec_bridge.sources.datasets.streams import bag_streams
 from mvsec_bridge.sources.datasets.text_series import PublishedTable
 from mvsec_bridge.wire.images import depth_in_metres
 

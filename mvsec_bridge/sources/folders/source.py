@@ -3,8 +3,6 @@
 import fnmatch
 import io
 from collections.abc import Collection, Iterator, Mapping
-from concurrent.futures import Executor
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,38 +12,21 @@ from mvsec_bridge.model.calibration import Calibration
 from mvsec_bridge.model.description import Description
 from mvsec_bridge.model.errors import CalibrationError, InputError, SettingsError
 from mvsec_bridge.model.limits import MAX_YAML_BYTES
-from mvsec_bridge.model.samples import Array, Batch, Loss, Poses, Timed
+from mvsec_bridge.model.samples import Array, Batch
 from mvsec_bridge.model.settings import Settings, Span
 from mvsec_bridge.model.streams import STREAMS
+from mvsec_bridge.sources.changed import camera_poses
 from mvsec_bridge.sources.folders.files import Folder, Member, open_folder
 from mvsec_bridge.sources.folders.layouts import LIST_COLUMNS, columns_of
 from mvsec_bridge.sources.folders.listed_files import ListedFiles
 from mvsec_bridge.sources.folders.notes import NOTES_FILE, Notes
 from mvsec_bridge.sources.folders.series_file import SeriesFile
 from mvsec_bridge.sources.folders.unread import unread_files
-from mvsec_bridge.sources.interleave import StoredStream, Window, interleave
+from mvsec_bridge.sources.interleave import StoredStream, interleave
 from mvsec_bridge.sources.names import names_from_path
 from mvsec_bridge.sync.association import pair_stamps
-from mvsec_bridge.sync.poses import from_matrices, to_matrices
 
 _AS_GIVEN = np.eye(4), np.eye(4)
-
-
-class _PlacedPoses:
-    def __init__(self, stored: StoredStream, T_before: Array, T_after: Array) -> None:
-        self.info, self._stored = stored.info, stored
-        self._T_before, self._T_after = T_before, T_after
-
-    def read(self, window: Window, pool: Executor) -> Iterator[Timed | Loss]:
-        for item in self._stored.read(window, pool):
-            if isinstance(item, Poses):
-                # A row that is no pose stays none, and is counted with the others.
-                with np.errstate(all="ignore"):
-                    values = from_matrices(
-                        self._T_before @ to_matrices(item.values) @ self._T_after
-                    )
-                item = replace(item, values=values)
-            yield item
 
 
 class FolderSource:
@@ -118,7 +99,8 @@ class FolderSource:
         if (frames := self._pose_frames()) is None:
             self.description.camera_poses = ()
         elif frames is not _AS_GIVEN:
-            self._streams["pose"] = _PlacedPoses(self._stored["pose"], *frames)
+            T_new_world, T_body_camera = frames
+            self._streams["pose"] = camera_poses(self._stored["pose"], T_body_camera, T_new_world)
 
     def _picture_size(self) -> tuple[int, int] | None:
         for stream in ("image_left", "depth_left", "depth_rect_left"):
