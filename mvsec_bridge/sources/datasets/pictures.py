@@ -2,23 +2,20 @@
 
 import io
 import posixpath
-from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor
+from collections.abc import Callable, Sequence
 from decimal import Decimal
-from functools import partial
 from itertools import pairwise
 
-from mvsec_bridge.model.description import TopicInfo
 from mvsec_bridge.model.errors import InputError
-from mvsec_bridge.model.limits import MAX_INDEX_BYTES, MAX_MESSAGE_BYTES
-from mvsec_bridge.model.samples import Array, Image, Loss, Timed
+from mvsec_bridge.model.limits import MAX_INDEX_BYTES
+from mvsec_bridge.model.samples import Array, Image
 from mvsec_bridge.model.settings import seconds_to_ns
-from mvsec_bridge.sources.datasets.tree import File, Tree
+from mvsec_bridge.sources.datasets.tree import Tree
+from mvsec_bridge.sources.folders.files import File
 from mvsec_bridge.sources.folders.png import read_picture
-from mvsec_bridge.sources.interleave import Window, run_ahead
+from mvsec_bridge.sources.sample_files import SampleFiles
 from mvsec_bridge.text.tables import bad_line, data_lines, split_fields
-from mvsec_bridge.wire.faults import EncodingError, WireError
+from mvsec_bridge.wire.faults import EncodingError
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
 # Pictures that seem closer in time than this are listed in a larger unit than microseconds.
@@ -27,9 +24,7 @@ _SHORTEST_STEP_NS = 100_000
 Convert = Callable[[Array], Array]
 
 
-class Pictures:
-    """A picture's index is its place among the times, those of missing files included."""
-
+class Pictures(SampleFiles):
     def __init__(
         self,
         stream: str,
@@ -38,33 +33,19 @@ class Pictures:
         files: Sequence[File | None],
         convert: Convert | None,
     ) -> None:
-        self._stream, self._stamps_ns, self._files = stream, stamps_ns, files
+        super().__init__(stream, folder, "pictures", stamps_ns, files)
         self._convert = convert
-        self.info = TopicInfo(folder, "pictures", len(files), stamps_ns[0], stamps_ns[-1])
 
-    def read(self, window: Window, pool: Executor) -> Iterator[Timed | Loss]:
-        rows = window.rows(len(self._files), partial(bisect_left, self._stamps_ns))
-        if missing := [row for row in rows if self._files[row] is None]:
-            detail = (
-                f"{self.info.name} has no picture for {len(missing)} of its times, the first of "
-                f"which is number {missing[0] + 1}. Download it again."
-            )
-            yield Loss(self._stream, "missing_file", len(missing), detail)
-        jobs = (partial(self._load, file, row) for row in rows if (file := self._files[row]))
-        yield from run_ahead(pool, jobs)
+    def _name_missing(self, rows: Sequence[int]) -> str:
+        return (
+            f"{self.info.name} has no picture for {len(rows)} of its times, the first of "
+            f"which is number {rows[0] + 1}. Download it again."
+        )
 
-    def _load(self, file: File, row: int) -> Image | Loss:
-        try:
-            pixels = read_picture(file.whole(MAX_MESSAGE_BYTES))
-            pixels = self._convert(pixels) if self._convert else pixels
-            return Image(self._stamps_ns[row], pixels, index=row)
-        except WireError as error:
-            return Loss(self._stream, error.cause, 1, f"{file.label}: {error}")
-        except InputError as error:
-            return Loss(self._stream, "unreadable_file", 1, str(error))
-        except OSError as error:
-            detail = f"Cannot read {file.label}: {error.strerror}. Check its permissions."
-            return Loss(self._stream, "unreadable_file", 1, detail)
+    def _decode(self, data: bytes, row: int) -> Image:
+        pixels = read_picture(data)
+        pixels = self._convert(pixels) if self._convert else pixels
+        return Image(self.stamps_ns[row], pixels, index=row)
 
 
 def sixteen_bit(pixels: Array) -> Array:

@@ -15,10 +15,8 @@ from mvsec_bridge.model.description import TopicInfo
 from mvsec_bridge.model.errors import InputError
 from mvsec_bridge.model.limits import MAX_ARCHIVE_MEMBERS
 from mvsec_bridge.sources.datasets.downloads import DSEC_PLACES, LIDAR_BAG, Download
-from mvsec_bridge.sources.folders.files import TAR_SUFFIXES, Member, open_folder
-from mvsec_bridge.text.zips import ZipEntry, zip_entries
-
-File = Member | ZipEntry
+from mvsec_bridge.sources.folders.files import TAR_SUFFIXES, File, Member, open_folder
+from mvsec_bridge.text.zips import zip_entries
 
 _MAX_DEPTH = 3
 _NO_SAMPLES = (*SUFFIXES, ".md", "thumbs.db")
@@ -32,7 +30,7 @@ class Tree:
         self._on_disk: dict[str, Path] = {}
         self._taken: dict[str, None] = {}
         self._open_tars: list[object] = []
-        # An unpacked file is quicker to read than its twin in an archive.
+        # An unpacked file is quicker to read than its copy in an archive.
         for download in sorted(downloads, key=lambda download: download.path.is_file()):
             for name, file, path in self._contents(download):
                 if name.lower() not in self._files:

@@ -22,7 +22,7 @@ from isal import igzip, isal_zlib
 
 from mvsec_bridge.model.errors import InputError
 from mvsec_bridge.model.limits import MAX_ARCHIVE_MEMBERS
-from mvsec_bridge.text.zips import COPY_BYTES, room_to_unpack, zip_entries
+from mvsec_bridge.text.zips import COPY_BYTES, ZipEntry, room_to_unpack, zip_entries
 
 TAR_SUFFIXES = (".tgz", ".tar.gz", ".tar")
 
@@ -58,6 +58,9 @@ class Member:
                 "Check that it is the right file."
             )
         return self.read(0, self.size)
+
+
+File = Member | ZipEntry
 
 
 class Folder(Protocol):

@@ -2,30 +2,28 @@
 
 import io
 import math
-from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from decimal import Decimal
-from functools import partial
 from tokenize import TokenError
 from typing import NamedTuple
 
 import numpy as np
 
-from mvsec_bridge.model.description import TopicInfo
 from mvsec_bridge.model.errors import InputError, SettingsError
-from mvsec_bridge.model.limits import MAX_BAD_LINES, MAX_INDEX_BYTES, MAX_MESSAGE_BYTES
+from mvsec_bridge.model.limits import MAX_BAD_LINES, MAX_INDEX_BYTES
 from mvsec_bridge.model.samples import Array, Cloud, Image, Loss, Snapshot, Timed
 from mvsec_bridge.model.settings import seconds_to_ns
 from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.sources.folders.files import Folder, Member, OutsideError
 from mvsec_bridge.sources.folders.layouts import LIST_COLUMNS
 from mvsec_bridge.sources.folders.png import read_picture
-from mvsec_bridge.sources.interleave import Window, run_ahead
+from mvsec_bridge.sources.interleave import Window
+from mvsec_bridge.sources.sample_files import SampleFiles
 from mvsec_bridge.sources.time_units import check_text_times
 from mvsec_bridge.text.headings import Layout, read_layout
 from mvsec_bridge.text.tables import bad_line, data_lines, first_row, split_fields
-from mvsec_bridge.wire.faults import DamagedPictureError, EncodingError, WireError
+from mvsec_bridge.wire.faults import DamagedPictureError, EncodingError
 from mvsec_bridge.wire.images import as_kind
 from mvsec_bridge.wire.pictures import check_image_size
 
@@ -38,36 +36,22 @@ class _Entry(NamedTuple):
     member: Member | None
 
 
-class ListedFiles:
-    """A file's index is its place in time among those listed, the missing ones included."""
-
+class ListedFiles(SampleFiles):
     def __init__(self, stream: str, name: str, index: Member, folder: Folder) -> None:
-        self.stream, self.member = stream, index
-        self._kind = STREAMS[stream].kind
+        self.member, self._kind = index, STREAMS[stream].kind
         self._depth_scale: float | None = None
         self._entries: list[_Entry] = []
         self._bad_lines: list[str] = []
         self.layout = self._read_index(folder)
         self._entries.sort(key=lambda entry: entry.stamp_ns)
-        self.stamps_ns = [entry.stamp_ns for entry in self._entries]
-        self.present = [entry.member for entry in self._entries if entry.member]
-        self.info = TopicInfo(
-            name, LIST_COLUMNS, len(self._entries), *self.stamps_ns[:1], *self.stamps_ns[-1:]
-        )
+        stamps_ns, members = [e.stamp_ns for e in self._entries], [e.member for e in self._entries]
+        super().__init__(stream, name, LIST_COLUMNS, stamps_ns, members)
+        self.present = list(filter(None, members))
 
     def read(self, window: Window, pool: Executor) -> Iterator[Timed | Loss]:
-        rows = window.rows(len(self._entries), partial(bisect_left, self.stamps_ns))
         if self._bad_lines:
             yield Loss(self.stream, "bad_line", len(self._bad_lines), self._bad_lines[0])
-        if missing := [self._entries[row].name for row in rows if not self._entries[row].member]:
-            names = ", ".join(repr(name[:200]) for name in missing[:3])
-            more = f" and {len(missing) - 3} more" if len(missing) > 3 else ""
-            detail = (
-                f"{self.member.label} lists files that are missing: {names}{more}. "
-                "Restore them, or remove their lines."
-            )
-            yield Loss(self.stream, "missing_file", len(missing), detail)
-        yield from run_ahead(pool, self._jobs(rows))
+        yield from super().read(window, pool)
 
     def scale_depth(self, depth_scale: float | None) -> None:
         """Say how many units of an integer picture make a metre. Only floats do without."""
@@ -81,16 +65,18 @@ class ListedFiles:
 
     def size(self) -> tuple[int, int] | None:
         """Return the width and height of the first picture that can be read."""
-        for job in self._jobs(range(len(self._entries))):
-            if isinstance(image := job(), Image):
+        for row, file in enumerate(self._files):
+            if file and isinstance(image := self._load(file, row), Image):
                 return image.pixels.shape[1], image.pixels.shape[0]
         return None
 
-    def _jobs(self, rows: range) -> Iterator["partial[Snapshot | Loss]"]:
-        for row in rows:
-            stamp_ns, _, member = self._entries[row]
-            if member:
-                yield partial(self._load, member, stamp_ns, row)
+    def _name_missing(self, rows: Sequence[int]) -> str:
+        names = ", ".join(repr(self._entries[row].name[:200]) for row in rows[:3])
+        more = f" and {len(rows) - 3} more" if len(rows) > 3 else ""
+        return (
+            f"{self.member.label} lists files that are missing: {names}{more}. "
+            "Restore them, or remove their lines."
+        )
 
     def _read_index(self, folder: Folder) -> Layout:
         content = self.member.whole(MAX_INDEX_BYTES)
@@ -115,19 +101,10 @@ class ListedFiles:
             raise InputError(f"{self.member.label} is not text. Save it as UTF-8.")
         return layout
 
-    def _load(self, member: Member, stamp_ns: int, index: int) -> Snapshot | Loss:
-        try:
-            data = member.whole(MAX_MESSAGE_BYTES)
-            if self._kind == "lidar":
-                return Cloud(stamp_ns, _points(data), index=index)
-            return Image(stamp_ns, self._pixels(data), index=index)
-        except WireError as error:
-            return Loss(self.stream, error.cause, 1, f"{member.label}: {error}")
-        except InputError as error:
-            return Loss(self.stream, "oversized", 1, str(error))
-        except OSError as error:
-            detail = f"Cannot read {member.label}: {error.strerror}. Check its permissions."
-            return Loss(self.stream, "unreadable_file", 1, detail)
+    def _decode(self, data: bytes, row: int) -> Snapshot:
+        if self._kind == "lidar":
+            return Cloud(self.stamps_ns[row], _points(data), index=row)
+        return Image(self.stamps_ns[row], self._pixels(data), index=row)
 
     def _pixels(self, data: bytes) -> Array:
         if self._kind != "depth":
