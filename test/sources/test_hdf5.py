@@ -119,7 +119,7 @@ def test_a_damaged_chunk_costs_no_other_of_its_slice_nor_rows_after_start(tmp_pa
     middle = len(EVENTS) // 2 // 64 * 64
     with h5py.File(path, "r+") as file:
         file["davis/left/events"].id.write_direct_chunk((middle, 0), b"rubbish")
-    samples, (loss,) = read_all(Hdf5Source, path, start="0.101")
+    samples, (loss,) = read_all(Hdf5Source, path, start="0.1001")
     assert rows(samples["events_left"]) == EVENTS[100:middle] + EVENTS[middle + 64 :]
     assert loss.messages == 64
 
