@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from mvsec_bridge.cli.commands import command_modules
+from mvsec_bridge.cli.help import GroupedCommand, summary
 from mvsec_bridge.runtime.entry_point import run_executable
 
 
@@ -40,7 +41,10 @@ def build_app(arguments: Sequence[str] = ()) -> typer.Typer:
     for name in [name for name in arguments[:1] if name in modules] or modules:
         module = importlib.import_module(modules[name])
         context = getattr(module, "CONTEXT_SETTINGS", None)
-        app.command(name, context_settings=context)(module.command)
+        short_help = summary(module.command.__doc__ or "")
+        app.command(name, cls=GroupedCommand, context_settings=context, short_help=short_help)(
+            module.command
+        )
     return app
 
 

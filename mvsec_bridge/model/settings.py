@@ -49,14 +49,15 @@ def _flag(value: object) -> bool:
     return words[str(value).lower()]
 
 
-def _choice(*choices: str) -> Callable[[object], str]:
-    def parse(value: object) -> str:
-        for choice in choices:
+class _Choice:
+    def __init__(self, *choices: str) -> None:
+        self.choices = choices
+
+    def __call__(self, value: object) -> str:
+        for choice in self.choices:
             if str(value).strip().lower().replace("-", "_") == choice.replace("-", "_"):
                 return choice
-        raise ValueError(f"give one of {', '.join(choices)}")
-
-    return parse
+        raise ValueError(f"give one of {', '.join(self.choices)}")
 
 
 def _between(low: int, high: int) -> Callable[[object], int]:
@@ -94,7 +95,7 @@ def _by_stream(
                 raise ValueError("give stream=value pairs with commas between them")
             value = dict(pairs)
         clocks = CLOCKS if or_clock else {}
-        given = {_choice(*STREAMS | clocks)(name): parse(item) for name, item in value.items()}
+        given = {_Choice(*STREAMS | clocks)(name): parse(item) for name, item in value.items()}
         # A stream's own value wins over its clock's.
         shared = {s: item for name, item in given.items() for s in clocks.get(name, ())}
         return shared | {name: item for name, item in given.items() if name in STREAMS}
@@ -126,7 +127,7 @@ def _pattern(value: object) -> str:
 
 
 def _required(value: object) -> tuple[str, ...]:
-    return tuple(map(_choice("image", "image_right", "depth", "seg", "pose"), _words(value)))
+    return tuple(map(_Choice("image", "image_right", "depth", "seg", "pose"), _words(value)))
 
 
 def _transform(value: object) -> tuple[float, ...]:
@@ -173,18 +174,18 @@ class Settings:
     rectify: bool = _setting(True, _flag, "Rectify. Without it, rows describe the raw camera.")
     view: str = _setting(
         "events",
-        _choice("events", "frames"),
+        _Choice("events", "frames"),
         "The rows' camera: events, or frames for RGB-D of the second pair, without events.",
         "files",
     )
     anchor: str = _setting(
         "auto",
-        _choice("auto", "depth", "lidar", "image", "clock"),
+        _Choice("auto", "depth", "lidar", "image", "clock"),
         "The stream that gives frame times: auto, depth, lidar, image or clock (20 Hz).",
     )
     depth: str = _setting(
         "auto",
-        _choice("auto", "ground-truth", "lidar", "none"),
+        _Choice("auto", "ground-truth", "lidar", "none"),
         "Where depth comes from: auto, ground-truth (depth images), lidar or none.",
     )
     depth_scale: float | None = _setting(
@@ -194,7 +195,7 @@ class Settings:
     )
     pose_source: str = _setting(
         "auto",
-        _choice("auto", "pose", "odometry", "tf", "lidar", "none"),
+        _Choice("auto", "pose", "odometry", "tf", "lidar", "none"),
         "Where poses come from: auto, pose, odometry, tf, lidar (KISS-ICP) or none.",
     )
     T_cam_body: tuple[float, ...] = _setting(
@@ -225,11 +226,11 @@ class Settings:
     )
     sync: str = _setting(
         "nearest",
-        _choice("nearest", "message_filters"),
+        _Choice("nearest", "message_filters"),
         "The synchroniser: nearest, or the stock one of message_filters.",
         "live",
     )
-    slop_ns: int = _setting(25_000_000, _duration, "Most seconds between a frame and its partners.")
+    slop_ns: int = _setting(25_000_000, _duration, "Most seconds from a row to its images.")
     max_lag_ns: int = _setting(2_000_000_000, _duration, "Seconds to wait for a late stream.")
     max_pose_gap_ns: int = _setting(
         250_000_000, _duration, "Longest gap, in seconds, to interpolate a pose across."
@@ -253,7 +254,7 @@ class Settings:
     )
     image_bits: str = _setting(
         "auto",
-        _choice("auto", *map(str, IMAGE_BITS)),
+        _Choice("auto", *map(str, IMAGE_BITS)),
         "The bits in use in 16-bit camera images: auto, 10, 12, 14 or 16.",
     )
     jpeg_quality: int = _setting(95, _between(1, 100), "JPEG quality, from 1 to 100.")
@@ -290,11 +291,26 @@ class Settings:
         )
 
 
+_FORMS: dict[Any, str] = {
+    bool: "true|false",
+    bool | None: "true|false",
+    int: "int",
+    float | None: "float",
+    str: "str",
+    tuple[Path, ...]: "path,...",
+    tuple[float, ...]: "float,...",
+    tuple[str, ...]: "name,...",
+    Mapping[str, str]: "stream=topic,...",
+    Mapping[str, int]: "stream=seconds,...",
+}
+
+
 @dataclass(frozen=True)
 class Option:
     """A setting as users see it."""
 
     field: str
+    type: Any
     parse: Callable[[Any], Any]
     help: str
     scope: str
@@ -307,6 +323,13 @@ class Option:
     def is_paths(self) -> bool:
         return self.parse is _paths
 
+    @property
+    def form(self) -> str:
+        """What a value looks like, for ``--help``."""
+        if isinstance(self.parse, _Choice):
+            return "|".join(self.parse.choices)
+        return "seconds" if self.parse is _duration else _FORMS[self.type]
+
     def show(self, value: Any) -> Any:
         if isinstance(value, Mapping):
             return {key: self.show(item) for key, item in value.items()}
@@ -318,5 +341,6 @@ class Option:
 
 
 OPTIONS: dict[str, Option] = {
-    item.name.removesuffix("_ns"): Option(item.name, **item.metadata) for item in fields(Settings)
+    item.name.removesuffix("_ns"): Option(item.name, item.type, **item.metadata)
+    for item in fields(Settings)
 }
