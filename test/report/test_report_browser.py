@@ -142,9 +142,8 @@ def test_the_correcting_setting_is_copied_in_both_forms(browser, flight):
     assert offsets_ns == {"imu_left": pytest.approx(-20e6, abs=2e6)}
 
 
-def test_a_shell_takes_the_copied_setting_as_one_word(browser, tmp_path, monkeypatch):
-    value = "a b='$(c)';</code>&amp;"
-
+@pytest.mark.parametrize("value", ["a b='$(c)';</code>&amp;", "auto"])
+def test_a_shell_takes_the_copied_setting_as_one_word(browser, tmp_path, monkeypatch, value):
     def measure_oddly(excerpt):
         found = measure(excerpt)
         return replace(found, motion=replace(found.motion, time_offsets=value))
@@ -152,7 +151,8 @@ def test_a_shell_takes_the_copied_setting_as_one_word(browser, tmp_path, monkeyp
     monkeypatch.setattr("mvsec_bridge.report.figures.measure", measure_oddly)
     show(browser, reported(write(tmp_path / "dataset", [picture("image_left", 0)])))
     words = [shlex.split(text) for text in copied(browser)]
-    assert words == [["--time-offsets", value], [f"time_offsets:={value}"]]
+    live = [[f"time_offsets:={value}"]] if value != "auto" else []
+    assert words == [["--time-offsets", value], *live]
 
 
 def test_the_clock_table_says_what_it_counts_from(browser, flight):

@@ -13,12 +13,11 @@ from mvsec_bridge.dataset.stored import Store, StoredEpisode
 from mvsec_bridge.episodes.format.activity import MAX_GAPS
 from mvsec_bridge.episodes.format.layout import write_whole, writing_to
 from mvsec_bridge.model.errors import SettingsError
-from mvsec_bridge.report.checks import BAD, GOOD, LEVELS, UNCHECKED, WARNING, worst
+from mvsec_bridge.report.checks import LEVELS, UNCHECKED, worst
 from mvsec_bridge.report.figures import Assessment, Progress, assess, takes
 from mvsec_bridge.report.page.pictures import draw_slides
-from mvsec_bridge.report.summary import ANSWERS
+from mvsec_bridge.report.summary import ANSWERS, LABELS
 
-_MARKS = {GOOD: "Passed", UNCHECKED: "Not checked", WARNING: "Take care", BAD: "Fault"}
 _MOST_DETAILED = 6
 _MOST_LISTED = 500
 _MOST_SLIDES = 24
@@ -94,7 +93,7 @@ def _render(store: Store, ranked: list[Assessment]) -> str:
             verdict=worst(levels),
             partly_checked=UNCHECKED in levels,
             answers=ANSWERS,
-            marks=_MARKS,
+            labels=LABELS,
             tally=Counter(item.verdict for item in ranked),
             total=len(ranked),
             listed=ranked[:_MOST_LISTED],
