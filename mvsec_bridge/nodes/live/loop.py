@@ -13,27 +13,25 @@ from rclpy.executors import SingleThreadedExecutor
 
 from mvsec_bridge.bags import open_bags
 from mvsec_bridge.geometry.view import make_views
-from mvsec_bridge.model.errors import InputError, SettingsError
 from mvsec_bridge.model.settings import Settings
-from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.nodes import message_packages
 from mvsec_bridge.nodes.live.brake import Brake
 from mvsec_bridge.nodes.live.builder import Builder
-from mvsec_bridge.nodes.live.graph import Graph, Offer
+from mvsec_bridge.nodes.live.graph import Graph
 from mvsec_bridge.nodes.live.health import Health
 from mvsec_bridge.nodes.live.intake import Intake
 from mvsec_bridge.nodes.live.outputs import OUTPUT_TYPES, Outputs
+from mvsec_bridge.nodes.live.rig_topics import RigTopics, remapped
 from mvsec_bridge.nodes.play.playback import Follower, Playback
 from mvsec_bridge.nodes.process import Stop
 from mvsec_bridge.nodes.status.preview import Preview
 from mvsec_bridge.pipeline.dataset_sink import DatasetSink
 from mvsec_bridge.pipeline.planning import choose_calibration
-from mvsec_bridge.recording.entries import Command, Types, topic_infos
+from mvsec_bridge.recording.entries import Command, Types
 from mvsec_bridge.recording.other_topics import choose_others
 from mvsec_bridge.recording.planner import Planner, camera_info_topics
 from mvsec_bridge.recording.session import Session
 from mvsec_bridge.recording.worker import Worker
-from mvsec_bridge.sources.topics import mapping_problem
 
 # Larger batches cost less, so the loop is quick only while somebody waits for an output.
 _PERIOD_S, _QUICK_PERIOD_S = 0.04, 0.015
@@ -48,7 +46,6 @@ _LAST_DRAINS = 5
 _OUTPUTS_ROOM = 0.1
 # The last frames get this long to reach their subscribers: after a signal, and after a bag.
 _HURRIED_CLOSE_S, _CLOSE_S = 0.5, 10.0
-_CAMERAS_AND_LIDAR: tuple[str, ...] = ("events", "image", "depth", "seg", "lidar")
 
 
 class Live:
@@ -58,17 +55,17 @@ class Live:
         self, node: Any, settings: Settings, writer: DatasetSink | None, bags: Sequence[Path] = ()
     ) -> None:
         self._node, self._writer, self._bags = node, writer, bags
-        self._settings = settings = _remapped(node, settings)
-        self._playback = Playback.of(open_bags(bags), bags) if bags else None
+        self._settings = settings = remapped(node, settings)
+        playback = Playback.of(open_bags(bags), bags) if bags else None
         self._announced: Playback | None = None
-        self._offers: dict[str, Offer] = dict(self._playback.offers) if self._playback else {}
-        planner = Planner(settings, None, self._playback.names if self._playback else None)
-        self._description = planner.describe(self._types())
-        calibration = choose_calibration(self._description, settings, bags)
+        planner = Planner(settings, None, playback.names if playback else None)
+        self._worker = Worker(planner, writer)
+        self._topics = RigTopics(self._worker, playback, is_recording=writer is not None)
+        calibration = choose_calibration(self._topics.description, settings, bags)
+        self._worker.planner = replace(planner, calibration=calibration)
         # Making the maps would hold up the first frames.
         for view in make_views(calibration, settings.rectify).values():
             view.prepare()
-        self._worker = Worker(replace(planner, calibration=calibration), writer)
         self._check()
         self._backlog = self._worker.backlog
         self._builder = Builder()
@@ -103,13 +100,7 @@ class Live:
         if self._settings.sync == "message_filters":
             import_module("mvsec_bridge.nodes.live.stock_sync")
         if self._bags:
-            if problem := mapping_problem(topic_infos(self._types()), self._settings):
-                raise SettingsError(f"{self._bags[0]}: {problem}")
-            if not self._data_topics():
-                raise InputError(
-                    f"No known topic in {self._bags[0]}, which holds "
-                    f"{', '.join(self._offers) or 'none'}. Map yours with the topics setting."
-                )
+            self._topics.check_bag(self._bags[0])
 
     def run(self, stop: Stop, ready: str) -> bool:
         """Run until a signal or the end of the bags, then process what has arrived.
@@ -124,7 +115,7 @@ class Live:
             stack.callback(self._builder.close)
             stack.callback(self._preview.stop)
             stack.enter_context(self._worker)
-            expected = [*OUTPUT_TYPES.values(), *self._types().values()]
+            expected = [*OUTPUT_TYPES.values(), *self._topics.types.values()]
             packages = map(message_packages.package_of, expected)
             self._builder.build(packages if self._bags else message_packages.known_packages())
             with self._health.display.running():
@@ -183,7 +174,7 @@ class Live:
             if has_changed or self._brake.is_on or self._has_ended():
                 self._health.restart()
         self._outputs.look_for_subscribers()
-        self._health.update(self._session, self._topics(), self._queue_fill())
+        self._health.update(self._session, self._topics.by_stream(), self._queue_fill())
         self._executor.spin_once(timeout_sec=0)
         if self._writer:
             self._writer.tick()
@@ -192,27 +183,24 @@ class Live:
         """Give a playback a plan of its own, unless it has been under way since we started."""
         if self._announced or self._session:
             self._end_session(None)
-            self._offers.clear()
-        self._playback = self._announced = playback
+            self._topics.offers.clear()
+        self._topics.playback = self._announced = playback
         self._worker.planner = replace(self._worker.planner, names=playback.names)
         self._health.restart()
 
     def _subscribe(self) -> None:
-        offered = self._graph.offers
-        expected = self._playback.offers if self._playback else {}
-        # A topic that has gone keeps its stream, and its subscription for when it is back.
-        self._offers |= expected | offered
-        types = self._types()
-        self._description = self._worker.planner.describe(types)
+        self._topics.add(self._graph.offers)
+        types = self._topics.types
         if types != self._told_types:
             self._told_types = types
             self._backlog.tell(types)
-        self._intake.rig_topics = wanted = set(self._topics().values())
+        self._intake.rig_topics = wanted = set(self._topics.by_stream().values())
         if self._writer:
             known = self._session.plan.rig.topics.values() if self._session else ()
             wanted = wanted | choose_others(types, wanted.union(known), self._settings)[0]
         fresh = self._is_ready or bool(self._bags)
-        self._is_subscribed = self._intake.subscribe({t: self._offers[t] for t in wanted}, fresh)
+        offers = {topic: self._topics.offers[topic] for topic in wanted}
+        self._is_subscribed = self._intake.subscribe(offers, fresh)
 
     def _receive(self) -> None:
         now = time.monotonic()
@@ -245,9 +233,9 @@ class Live:
         if self._first_at is None or self._intake.is_lagging:
             return False
         # A playback has named all its topics, so only their calibration is worth waiting for.
-        if self._playback and (
+        if self._topics.playback and (
             self._settings.calibration
-            or self._heard() >= camera_info_topics(self._description).keys()
+            or self._heard() >= camera_info_topics(self._topics.description).keys()
         ):
             return True
         return now >= self._first_at + _PLANNING_S
@@ -259,7 +247,7 @@ class Live:
 
             make_synchroniser = StockSynchroniser
         sinks = [self._outputs.open, self._health.open, self._preview.open]
-        self._worker.begin(self._types(), self._heard(), sinks, make_synchroniser)
+        self._worker.begin(self._topics.types, self._heard(), sinks, make_synchroniser)
 
     def _watch(self) -> None:
         """A player's messages are safe in their bag, and the first seconds wait on purpose."""
@@ -292,7 +280,7 @@ class Live:
 
     def _has_ended(self) -> bool:
         """Tell whether a player has come and gone."""
-        is_playing = not self._graph.offers.keys().isdisjoint(self._data_topics())
+        is_playing = not self._graph.offers.keys().isdisjoint(self._topics.of_data())
         self._has_played |= is_playing or self._first_at is not None
         return self._has_played and not is_playing
 
@@ -308,52 +296,12 @@ class Live:
     def _queue_fill(self) -> float:
         return self._writer.queue_fill() if self._writer else 0.0
 
-    def _topics(self) -> dict[str, str]:
-        """Return the topic of each stream, also of those that a session behind has yet to meet."""
-        topics = {stream: topic.name for stream, topic in self._description.streams.items()}
-        if self._session is None:
-            return topics
-        known = self._session.plan.rig.topics
-        new = {
-            s: name for s, name in topics.items() if s not in known and name not in known.values()
-        }
-        return self._session.topics | new
-
-    def _data_topics(self) -> set[str]:
-        """Return the topics that begin a recording. A recorder's others wait for one of these."""
-        kinds = _CAMERAS_AND_LIDAR
-        if self._playback or self._writer is None:
-            kinds += ("imu", "pose", "triggers")
-        return {topic for s, topic in self._topics().items() if STREAMS[s].kind in kinds}
-
     def _heard(self) -> set[str]:
         return {topic for topic, tap in self._intake.taps.items() if tap.received}
 
     def _has_data(self) -> bool:
-        return not self._heard().isdisjoint(self._data_topics())
+        return not self._heard().isdisjoint(self._topics.of_data())
 
     def _has_anything(self) -> bool:
         """TF and CameraInfo alone are not worth an episode."""
-        topics = self._topics().items()
-        return bool(
-            self._heard() - {t for s, t in topics if STREAMS[s].kind in ("tf", "camera_info")}
-        )
-
-    def _types(self) -> Types:
-        return {name: offer.type for name, offer in self._offers.items()}
-
-
-def _remapped(node: Any, settings: Settings) -> Settings:
-    """Apply ROS remappings to the topics that the settings name, and to the default ones."""
-    topics = dict(settings.topics)
-    for stream, default in STREAMS.items():
-        for name in [topics[stream]] if stream in topics else default.topics:
-            try:
-                if name and (resolved := node.resolve_topic_name(name)) != name:
-                    topics[stream] = resolved
-            except RuntimeError as error:
-                raise SettingsError(
-                    f"topics maps {stream} to {name}, which is not a ROS 2 topic name. "
-                    "Use letters, digits, underscores and single slashes."
-                ) from error
-    return replace(settings, topics=topics)
+        return bool(self._heard() - self._topics.of_kinds("tf", "camera_info"))
