@@ -23,7 +23,7 @@ from mvsec_bridge.model.errors import CalibrationError, InputError
 from mvsec_bridge.model.limits import MAX_YAML_BYTES
 from mvsec_bridge.model.samples import Array
 from mvsec_bridge.model.settings import seconds_to_ns
-from mvsec_bridge.model.streams import STREAMS
+from mvsec_bridge.model.streams import STREAMS, stream_of
 from mvsec_bridge.text.yaml_files import parse_yaml
 
 _FIRST_KEY = re.compile(r"^ *[A-Za-z_]\w* *:(\s|$)", re.MULTILINE)
@@ -185,7 +185,7 @@ def camchain_text(calibration: Calibration) -> str:
     T_previous_left = None
     for number, (name, camera) in enumerate(calibration.cameras.items()):
         section = chain[f"cam{number}"] = {
-            "rostopic": STREAMS[f"image_{name}"].topics[0],
+            "rostopic": STREAMS[stream_of("image", name)].topics[0],
             "camera_model": "pinhole",
             "resolution": [camera.width, camera.height],
             "intrinsics": list(camera.intrinsics),

@@ -11,7 +11,7 @@ from mvsec_bridge.model.errors import SettingsError
 from mvsec_bridge.model.plan import Plan
 from mvsec_bridge.model.samples import Batch, CameraInfo
 from mvsec_bridge.model.settings import Settings
-from mvsec_bridge.model.streams import SIDES, STREAMS
+from mvsec_bridge.model.streams import SIDES, STREAMS, stream_of
 from mvsec_bridge.pipeline.planning import make_plan
 from mvsec_bridge.recording.entries import BATCH_NS, Entry, Types, topic_infos
 from mvsec_bridge.sources.topics import describe
@@ -95,8 +95,8 @@ def _without_unused_images(description: Description, heard: Collection[str]) -> 
     """
     streams = dict(description.streams)
     for side in SIDES:
-        events, image = streams.get(f"events_{side}"), streams.get(f"image_{side}")
+        events, image = (streams.get(stream_of(kind, side)) for kind in ("events", "image"))
         is_running = events and events.type == EVENT_PACKET and events.name in heard
         if is_running and image and image.name not in heard:
-            del streams[f"image_{side}"]
+            del streams[stream_of("image", side)]
     return replace(description, streams=streams)

@@ -37,9 +37,9 @@ def describe(
             choice.take(stream, [name])
     _choose_second_pair(choice)
     for camera in CAMERAS:
-        if image := choice.name(f"image_{camera}"):
+        if image := choice.name(stream_of("image", camera)):
             folder = _folder(re.sub("/compressed$", "", image))
-            choice.take(f"camera_info_{camera}", [f"{folder}/camera_info"])
+            choice.take(stream_of("camera_info", camera), [f"{folder}/camera_info"])
     if len(clouds := choice.free("lidar")) == 1:
         choice.take("lidar", clouds)
     # An IMU or a tracker often runs before the cameras do, and must not begin a recording.
@@ -150,20 +150,22 @@ def _choose_events(choice: _Choice, more_may_come: bool) -> None:
         return
     for side in SIDES:
         if len(named := [name for name in names if side in _words(name)]) == 1:
-            choice.take(f"events_{side}", named)
+            choice.take(stream_of("events", side), named)
 
 
 def _choose_beside_events(choice: _Choice, side: str) -> None:
-    names = [name for other in SIDES if (name := choice.name(f"events_{other}"))]
-    events = choice.name(f"events_{side}")
+    names = [name for other in SIDES if (name := choice.name(stream_of("events", other)))]
+    events = choice.name(stream_of("events", side))
     folder = _folder(events)
     # In a folder that holds both cameras' events, nothing tells whose an image is.
     if events and list(map(_folder, names)).count(folder) == 1:
-        choice.take(f"image_{side}", [f"{folder}/{name}" for name in _IMAGE_NAMES])
-        choice.take(f"imu_{side}", [f"{folder}/imu{end}" for end in ("", "/data", "/data_raw")])
-        choice.take(f"triggers_{side}", [f"{folder}/trigger", f"{folder}/triggers"])
-        if _folder(choice.name(f"image_{side}") or events).startswith(folder):
-            choice.take(f"camera_info_{side}", [f"{folder}/camera_info"])
+        choice.take(stream_of("image", side), [f"{folder}/{name}" for name in _IMAGE_NAMES])
+        choice.take(
+            stream_of("imu", side), [f"{folder}/imu{end}" for end in ("", "/data", "/data_raw")]
+        )
+        choice.take(stream_of("triggers", side), [f"{folder}/trigger", f"{folder}/triggers"])
+        if _folder(choice.name(stream_of("image", side)) or events).startswith(folder):
+            choice.take(stream_of("camera_info", side), [f"{folder}/camera_info"])
 
 
 def _choose_second_pair(choice: _Choice) -> None:
@@ -172,7 +174,8 @@ def _choose_second_pair(choice: _Choice) -> None:
         return
     # A right DAVIS may offer its images a moment before its events.
     taken = {_sideless(_folder(name)) for name in (*events, *choice.free("events"))}
-    taken |= {_sideless(_folder(name)) for side in SIDES if (name := choice.name(f"image_{side}"))}
+    images = (choice.name(stream_of("image", side)) for side in SIDES)
+    taken |= {_sideless(_folder(name)) for name in images if name}
     offered = {re.sub("/compressed$", "", name) for name in choice.free("image")}
     cameras = {
         folder: names
