@@ -34,9 +34,9 @@ def test_format_1_verifies_and_opens_whole():
     for side, sums in {"left": [27873, 23410, 1963], "right": [28801, 21496, 2042]}.items():
         events = stored.events(side, START_NS, START_NS + 10**9)
         assert [len(events), events.x.sum(), events.y.sum(), events.p.sum()] == [4000, *sums]
-    images = stored.iter_snapshots("images", ["image_left"])
-    assert sum(int(image.pixels.sum()) for _, image in images) == 163397
-    assert sum(len(cloud.points) for _, cloud in stored.iter_snapshots("lidar", ["lidar"])) == 152
+    images = stored.regular_snapshots("image_left")
+    assert sum(int(image.pixels.sum()) for image in images) == 163397
+    assert sum(len(cloud.points) for cloud in stored.regular_snapshots("lidar")) == 152
     assert (len(stored.imu("left")), len(stored.poses("pose"))) == (20, 21)
     assert stored.imu("cust_imu").extras.shape == (5, 9)
 

@@ -104,16 +104,6 @@ class EpisodeReader:
         """Return a stream of ``poses/`` as it was received, sorted."""
         return _sorted(to_poses(self._series(source, None, None)))
 
-    def iter_snapshots(self, table: str, streams: Sequence[str]) -> Iterator[tuple[str, Timed]]:
-        decode = TABLES[table].decode
-        assert decode
-        for reader in self._shards[table]:
-            for group in range(reader.metadata.num_row_groups):
-                found = reader.locate_streams(group)
-                if wanted := sorted((i, s) for s in streams if s in found for i in found[s][0]):
-                    rows = reader.read([group])
-                    yield from ((stream, decode(rows.slice(at, 1))) for at, stream in wanted)
-
     def regular_span_ns(self, stream: str) -> tuple[int, int]:
         """Return a half-open range that holds a stream. Format 1 knows outliers only by this."""
         record = self.manifest.streams.get(stream, StreamRecord())
