@@ -57,7 +57,7 @@ class Pipeline:
         return self._newest.clocks.warnings
 
     @property
-    def is_settled(self) -> bool:
+    def has_released_all(self) -> bool:
         """Whether the sinks have every sample so far, and no jump of the clock is under way."""
         return len(self._runs) == 1 and self._timeline.doubted_stream is None
 
@@ -103,20 +103,20 @@ class Pipeline:
             self._newest.lose(loss)
         self._limit_memory()
 
-    def settle(self) -> None:
+    def release_all(self) -> None:
         """Judge doubtful stamps on what has arrived, so that the sinks have every sample."""
         self._release(final=True)
 
     def flush(self) -> None:
         """Stop waiting, because the rig has fallen silent."""
-        self.settle()
+        self.release_all()
         for run in self._runs.values():
             run.flush()
 
     def close(self) -> None:
         with ExitStack() as stack:
             try:
-                self.settle()
+                self.release_all()
             finally:
                 for age, number in enumerate(sorted(self._runs, reverse=True)):
                     stack.callback(self._runs.pop(number).close, is_last=age == 0)
@@ -196,7 +196,7 @@ class Pipeline:
             f"{problem} The wait is cut short: every sample is still recorded, but rows may lack "
             "parts until you convert the dataset afterwards.",
         )
-        self.settle()
+        self.release_all()
         for run in self._runs.values():
             run.sync.shed(limit_bytes // len(self._runs))
 

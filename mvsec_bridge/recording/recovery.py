@@ -88,7 +88,7 @@ def _work_off(dataset: Path, spool: Spool, progress: Callable[[float], None]) ->
             for batches in stored:
                 for batch in batches:
                     session.pipeline.feed(batch)
-            session.pipeline.settle()
+            session.pipeline.release_all()
         if any(not m.has_table_for(s) for m in manifests.values() for s in m.streams):
             session.pipeline.feed(Batch(losses=[Loss("", "interrupted", 0, _NO_PICTURES)]))
         while backlog:

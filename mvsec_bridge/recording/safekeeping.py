@@ -72,7 +72,7 @@ class Safekeeping:
             return True
         marked = self._marked_at_bytes
         is_due = marked is None or backlog.passed_bytes > marked + _MARK_BYTES
-        if is_due and not self._is_marking and session.pipeline.is_settled:
+        if is_due and not self._is_marking and session.pipeline.has_released_all:
             self._is_marking = writer.is_behind = True
             writer.close_shards()
         if self._is_marking and not writer.queue_fill():

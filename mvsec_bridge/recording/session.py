@@ -124,7 +124,7 @@ class Session:
         elif command is Command.END:
             self.has_ended = True
         elif self._writer:
-            self.pipeline.settle()
+            self.pipeline.release_all()
             acts = {Command.PAUSE: self._writer.pause, Command.RESUME: self._writer.resume}
             acts.get(command, self._writer.new_episode)()
 

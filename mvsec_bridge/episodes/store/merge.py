@@ -98,7 +98,7 @@ class _Merger:
                     self._copy(dataset, manifest, folder, held | new_ids)
                 with exclusive(self._output):
                     if self._place(manifests) == place:
-                        self._warn_of_twins(dataset, new)
+                        self._warn_of_likely_duplicates(dataset, new)
                         move_in(folder, self._output, self._catalogue)
                         break
         self.result.copied |= {(dataset, old): now for old, now in new_ids.items()}
@@ -122,7 +122,7 @@ class _Merger:
             if (ids := unclaimed.get(_identity(manifest)))
         }
 
-    def _warn_of_twins(self, dataset: Path, new: list[Manifest]) -> None:
+    def _warn_of_likely_duplicates(self, dataset: Path, new: list[Manifest]) -> None:
         stored = {_extent(m): m.episode_id for m in self._catalogue.manifests.values()}
         for manifest in new:
             if (extent := _extent(manifest)) and extent in stored:
