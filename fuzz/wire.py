@@ -30,7 +30,7 @@ with atheris.instrument_imports(include=["mvsec_bridge.wire"]):
     from mvsec_bridge.wire.batches import BatchDecoder, Message
     from mvsec_bridge.wire.events.packet_fields import Packet, write_packet
     from mvsec_bridge.wire.fields import Writer
-    from mvsec_bridge.wire.transcode import cdr_typestore, to_cdr
+    from mvsec_bridge.wire.recode.transcode import cdr_typestore, to_cdr
 
 # The instrumentation itself leaks some 3 kB a run of the event decoders, which are flat without it.
 LIMITS = ["-timeout=10", "-rss_limit_mb=2000", "-malloc_limit_mb=600", "-max_len=4000"]

@@ -12,8 +12,8 @@ from mvsec_bridge.bags.writer import BagWriter
 from mvsec_bridge.model.errors import InputError, MessageError
 from mvsec_bridge.model.samples import Loss
 from mvsec_bridge.wire import types
-from mvsec_bridge.wire.ros1_types import ros1_definition, ros1_type
-from mvsec_bridge.wire.transcode import cdr_typestore, to_cdr, to_ros1
+from mvsec_bridge.wire.recode.ros1_types import ros1_definition, ros1_type
+from mvsec_bridge.wire.recode.transcode import cdr_typestore, to_cdr, to_ros1
 
 _STORAGES = ("sqlite3", "mcap")
 _BATCH_BYTES = 2 * 2**20

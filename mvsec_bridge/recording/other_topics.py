@@ -8,8 +8,8 @@ from mvsec_bridge.model.messages import ENVELOPES, Channel, RawMessage
 from mvsec_bridge.model.settings import Settings
 from mvsec_bridge.recording.entries import Types, topic_infos
 from mvsec_bridge.sources.topics import describe
-from mvsec_bridge.wire import envelopes
 from mvsec_bridge.wire.faults import WireError
+from mvsec_bridge.wire.recode import envelopes
 from mvsec_bridge.wire.types import IMAGE, layout_of
 
 _HOUSEKEEPING = re.compile(

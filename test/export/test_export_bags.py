@@ -15,9 +15,9 @@ from mvsec_bridge.export.dataset import export
 from mvsec_bridge.model.samples import Cloud, Imu, Triggers
 from mvsec_bridge.wire import encode, types
 from mvsec_bridge.wire.clouds import decode_cloud
-from mvsec_bridge.wire.envelopes import envelope
 from mvsec_bridge.wire.images import decode_image
-from mvsec_bridge.wire.refill import refill
+from mvsec_bridge.wire.recode.envelopes import envelope
+from mvsec_bridge.wire.recode.refill import refill
 
 NAMES = ("scene", "trajectory", "dataset")
 

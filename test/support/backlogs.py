@@ -14,7 +14,7 @@ from mvsec_bridge.recording.planner import Planner
 from mvsec_bridge.recording.worker import Worker
 from mvsec_bridge.sources.names import names_from_path
 from mvsec_bridge.text.config import load_settings
-from mvsec_bridge.wire.transcode import to_cdr
+from mvsec_bridge.wire.recode.transcode import to_cdr
 from mvsec_bridge.wire.types import ros2_type
 
 

@@ -26,7 +26,7 @@ from mvsec_bridge.model.samples import Cloud, Imu
 from mvsec_bridge.wire import encode, types
 from mvsec_bridge.wire.batches import BatchDecoder, Message
 from mvsec_bridge.wire.events.packet_fields import PacketReader
-from mvsec_bridge.wire.transcode import to_cdr
+from mvsec_bridge.wire.recode.transcode import to_cdr
 
 SEEDS = st.integers(0, 2**32 - 1)
 WRITTEN_FORMS = ["ros1", "cdr", "rclpy"]

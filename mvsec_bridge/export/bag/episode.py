@@ -44,7 +44,7 @@ from mvsec_bridge.model.samples import (
 )
 from mvsec_bridge.model.streams import STREAMS, stream_of
 from mvsec_bridge.wire import encode, types
-from mvsec_bridge.wire.refill import refill
+from mvsec_bridge.wire.recode.refill import refill
 
 log = logging.getLogger(__name__)
 

@@ -22,7 +22,7 @@ from mvsec_bridge.nodes.live.graph import Offer
 from mvsec_bridge.nodes.play.playback import Leader, Playback
 from mvsec_bridge.nodes.play.selection import within
 from mvsec_bridge.nodes.process import Stop
-from mvsec_bridge.wire.transcode import to_cdr
+from mvsec_bridge.wire.recode.transcode import to_cdr
 from mvsec_bridge.wire.types import kind_of, layout_of
 
 log = logging.getLogger(__name__)

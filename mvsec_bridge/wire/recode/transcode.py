@@ -21,7 +21,7 @@ from mvsec_bridge.wire.events.arrays import (
 from mvsec_bridge.wire.events.packet_fields import read_packet, write_packet
 from mvsec_bridge.wire.faults import EncodingError, MalformedError, OversizedError
 from mvsec_bridge.wire.fields import Data, Reader, Writer
-from mvsec_bridge.wire.ros1_types import ros2_typestore
+from mvsec_bridge.wire.recode.ros1_types import ros2_typestore
 from mvsec_bridge.wire.series import SHAPES, Shape
 
 if TYPE_CHECKING:
