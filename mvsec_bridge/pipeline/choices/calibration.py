@@ -6,7 +6,6 @@ from pathlib import Path
 
 from mvsec_bridge.calibration.camchain import located
 from mvsec_bridge.calibration.files import find_calibration, from_camera_infos, load_calibration
-from mvsec_bridge.calibration.lens_line import with_size
 from mvsec_bridge.calibration.plausible import is_placeholder
 from mvsec_bridge.calibration.roles import Seen, assign_roles, calibration_of
 from mvsec_bridge.model.calibration import Calibration, Chain
@@ -79,6 +78,9 @@ def assigned(survey: Survey, chain: Chain) -> Calibration:
     for stream in pictures:
         topics.setdefault(STREAMS[stream].sensor, []).append(streams[stream].name)
     if chain.lacks_size:
+        # Only a line of numbers lacks a size, and no other input loads its reader.
+        from mvsec_bridge.calibration.lens_line import with_size
+
         with located(chain.origin):
             if not (size := _sizes(survey, pictures).get("left")):
                 raise CalibrationError(
