@@ -1,8 +1,8 @@
 """The manual's commands run, and its flags and links exist.
 
 Blocks fenced as ``bash`` or ``python`` run in order, page by page, in a folder that holds ``sim/``
-and ``dataset/``. A ``text`` block right after one shows lines that it prints, with … for what is
-left out. Blocks fenced as ``sh`` need a camera, a download or ROS 2's own tools.
+and ``dataset/``, unless the page makes them. A ``text`` block right after one shows lines that it
+prints, with … for what is left out. Blocks fenced as ``sh`` need a camera, a download or ROS 2.
 """
 
 import os
@@ -51,7 +51,7 @@ def dataset(tmp_path_factory):
 def test_commands_run(page, dataset, tmp_path):
     if not any("simulate -o sim\n" in code for _, code in blocks(page, "bash")):
         shutil.copytree(simulated().folder, tmp_path / "sim", copy_function=os.link)
-    shutil.copytree(dataset, tmp_path / "dataset")
+        shutil.copytree(dataset, tmp_path / "dataset")
     # Whichever way the package is installed, the name leads to the Python that runs this test.
     prelude = 'set -eo pipefail\npython() { "$PYTHON" "$@"; }\n'
     prelude += 'mvsec-bridge() { python -m mvsec_bridge "$@"; }\n'
