@@ -8,7 +8,6 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -246,8 +245,11 @@ def _timing_faults(episodes: list[Manifest], plan: Plan) -> Iterator[str]:
         {s: (r.first_ns, r.last_ns) for s, r in m.streams.items() if r.first_ns and r.last_ns}
         for m in episodes
     ]
-    for before, after in pairwise(spans):
+    # The strays may have an episode to themselves, which the other streams pass over.
+    before: dict[str, tuple[int, int]] = {}
+    for after in spans:
         steps_ns = [after[stream][0] - before[stream][1] for stream in before.keys() & after.keys()]
+        before |= after
         goes_on = any(0 <= step_ns < _JUMP_NS for step_ns in steps_ns)
         if goes_on and (not plan.settings.episode_seconds_ns or min(steps_ns) < -_JUMP_NS):
             yield "it split the recording at one stream's wrong stamps"

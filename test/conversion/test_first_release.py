@@ -98,3 +98,19 @@ def test_a_manifest_that_lacks_a_newer_setting_still_matches(sample, tmp_path):
     path.write_text(json.dumps(manifest))
     copy = shutil.copy(bag, tmp_path / "copy.bag")
     assert mvsec_bridge.convert(copy, dataset, rectify=False).episodes == []
+
+
+def test_strays_that_got_an_episode_of_their_own_are_named(sample, caplog):
+    """The first release did that with wrong stamps far ahead."""
+    first, last = (sample / "dataset" / "episodes" / f"00000{n}.json" for n in (8, 9))
+    strays = json.loads(last.read_text())
+    far_ns = strays["streams"]["pose"]["last_ns"] + 10**11
+    strays["streams"] = {
+        "pose": strays["streams"]["pose"] | {"first_ns": far_ns, "last_ns": far_ns}
+    }
+    strays |= {"episode_id": 10, "shards": []}
+    last.with_stem("000010").write_text(json.dumps(strays))
+    for path in (first, last, last.with_stem("000010")):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"siblings": [8, 10, 9]}))
+    assert list(convert(sample, "wrong_stamps.bag").skipped.values()) == [[8, 10, 9]]
+    assert "wrong stamps" in caplog.text
