@@ -129,6 +129,19 @@ def test_flickering_light_on_a_still_camera_gives_no_offset(tmp_path):
     assert clocks(assessed(write(tmp_path, arrivals)))["events_left"]["offset_ms"] is None
 
 
+@pytest.mark.parametrize("is_on", [False, True])
+def test_a_hot_pixel_on_a_still_camera_gives_no_offset(tmp_path, is_on):
+    pixels = np.random.default_rng(0).integers(100, size=(24, 32), dtype=np.uint8)
+    pixels[7, 5] = 255
+    arrivals = []
+    for t in range(0, 3000, 100):
+        t_ns = in_ns(np.arange(t, t + 100, 10))
+        x, y, on = (np.full(len(t_ns), value) for value in (np.uint16(5), np.uint16(7), is_on))
+        arrivals.append(Arrival("events_left", Events(t_ns, x, y, on, 32, 24)))
+        arrivals.append(Arrival("image_left", Image(int(in_ns(t)), pixels)))
+    assert clocks(assessed(write(tmp_path, arrivals)))["events_left"]["offset_ms"] is None
+
+
 def test_a_lone_stream_is_not_said_to_be_in_time(tmp_path):
     episode = assessed(write(tmp_path, [events_at(np.arange(0, 300, 0.1))]))
     assert clocks(episode)["events_left"]["status"] == "nothing to compare with"

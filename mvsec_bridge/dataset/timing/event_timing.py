@@ -33,7 +33,8 @@ def compare_events(excerpt: Excerpt, side: str, events: Events) -> Comparison:
         )
         weights = detail.take(row * detail.shape[1] + column) * np.where(events.p[near], 1, -1)
         sums = np.concatenate([[0], weights.cumsum()])[edges - edges[0]]
-        flanks = np.pad(sums, _FLANK_STEPS, mode="edge")
+        # The drift goes on past both ends. If it stopped there, it would make a peak.
+        flanks = np.pad(sums, _FLANK_STEPS, mode="reflect", reflect_type="odd")
         scores.append(2 * sums - flanks[: len(sums)] - flanks[-len(sums) :])
     return best_shift(stream_of("events", side), stream_of("image", side), np.array(scores))
 
