@@ -24,12 +24,15 @@ class SampleFiles:
         form: str,
         stamps_ns: Sequence[int],
         files: Sequence[File | None],
+        places_ns: Sequence[int] | None = None,
     ) -> None:
+        """``places_ns`` are the rising times, if some of the stamps are wrong."""
+        self._places_ns = places_ns or stamps_ns
         self.stream, self.stamps_ns, self._files = stream, stamps_ns, files
         self.info = TopicInfo(name, form, len(files), *stamps_ns[:1], *stamps_ns[-1:])
 
     def read(self, window: Window, pool: Executor) -> Iterator[Timed | Loss]:
-        rows = window.rows(len(self._files), partial(bisect_left, self.stamps_ns))
+        rows = window.rows(len(self._files), partial(bisect_left, self._places_ns))
         if missing := [row for row in rows if self._files[row] is None]:
             yield Loss(self.stream, "missing_file", len(missing), self._name_missing(missing))
         jobs = (partial(self._load, file, row) for row in rows if (file := self._files[row]))

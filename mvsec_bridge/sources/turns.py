@@ -1,13 +1,43 @@
 """When each piece of a stored stream would have arrived, so that wrong stamps hold none back."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from mvsec_bridge.model.description import TopicInfo
 from mvsec_bridge.model.limits import MAX_WAITING_BYTES
 from mvsec_bridge.model.samples import Events, Timed, size_bytes, span_ns
 from mvsec_bridge.sync.doubts import RETURN_NS
 from mvsec_bridge.sync.pieces import STEP_NS
+
+_STRAY_LEAPS = 4
+"""The most large steps among strays that follow each other."""
+_LINES_A_LEAP = 20
+"""An index with more large steps than this is merely not sorted."""
+
+
+def places_ns(stamps_ns: Sequence[int]) -> list[int]:
+    """Return the times by which to sort the lines of an index, which may be in any order.
+
+    Lines with wrong stamps leave a hole of their own length, and keep their place in it. Lines
+    that were only moved leave none.
+    """
+    places, steps_ns = list(stamps_ns), np.diff(np.array(stamps_ns, float))
+    leaps = np.flatnonzero(abs(steps_ns) > STEP_NS).tolist()
+    if not 0 < len(leaps) <= max(_STRAY_LEAPS, len(places) / _LINES_A_LEAP):
+        return places
+    period_ns = int(np.median(steps_ns))
+    for number, before in enumerate(leaps if period_ns > 0 else ()):
+        for last in leaps[number + 1 : number + _STRAY_LEAPS]:
+            home_ns, count = places[before], last - before
+            spare_ns = places[last + 1] - home_ns - count * period_ns
+            is_back = steps_ns[before : last + 1].min() < -STEP_NS
+            if is_back and period_ns / 2 < spare_ns <= STEP_NS and count * period_ns <= RETURN_NS:
+                for n in range(1, count + 1):
+                    places[before + n] = home_ns + n * period_ns
+                break
+    return places
 
 
 def with_turns(

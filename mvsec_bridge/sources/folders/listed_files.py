@@ -21,6 +21,7 @@ from mvsec_bridge.sources.folders.png import read_picture
 from mvsec_bridge.sources.interleave import Window
 from mvsec_bridge.sources.sample_files import SampleFiles
 from mvsec_bridge.sources.time_units import check_text_times
+from mvsec_bridge.sources.turns import places_ns
 from mvsec_bridge.text.headings import Layout, read_layout
 from mvsec_bridge.text.tables import bad_line, data_lines, first_row, split_fields
 from mvsec_bridge.wire.faults import DamagedPictureError, EncodingError
@@ -43,9 +44,11 @@ class ListedFiles(SampleFiles):
         self._entries: list[_Entry] = []
         self._bad_lines: list[str] = []
         self.layout = self._read_index(folder)
-        self._entries.sort(key=lambda entry: entry.stamp_ns)
+        listed_ns = places_ns([entry.stamp_ns for entry in self._entries])
+        order = sorted(range(len(listed_ns)), key=listed_ns.__getitem__)
+        self._entries = [self._entries[line] for line in order]
         stamps_ns, members = [e.stamp_ns for e in self._entries], [e.member for e in self._entries]
-        super().__init__(stream, name, LIST_COLUMNS, stamps_ns, members)
+        super().__init__(stream, name, LIST_COLUMNS, stamps_ns, members, sorted(listed_ns))
         self.present = list(filter(None, members))
 
     def read(self, window: Window, pool: Executor) -> Iterator[Timed | Loss]:
