@@ -12,7 +12,7 @@ demo: install
 	$(BIN)/mvsec-bridge demo -o demo
 
 test: $(VENV)/.has-test,formats,odometry,viz,cluster,remote,video install
-	-$(BIN)/mvsec-bridge build-msgs dvs_msgs event_array_msgs event_camera_msgs visensor_node
+	-$(BIN)/mvsec-bridge build-msgs
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(TESTS)
 
 lint: $(VENV)/.has-lint

@@ -118,7 +118,9 @@ def test_convert_saves_what_is_whole_and_says_what_is_not(tmp_path, damage, form
     assert bag.name in error_line(result)
     (manifest,) = manifests(tmp_path / "out")
     (detail,) = [loss["detail"] for loss in manifest["losses"] if loss["cause"] == cause]
-    assert all(name in detail and name in result.stderr for name in names), detail
+    assert all(name in result.stderr for name in names), result.stderr
+    assert all(name.removeprefix(f"{tmp_path}/") in detail for name in names), detail
+    assert str(tmp_path) not in detail
     rows = table(tmp_path / "out", "events_left")
     found = Events(*(column(rows, name) for name in ("t_ns", "x", "y", "p")))
     assert event_rows(found) == event_rows(events_of(kept))

@@ -1,6 +1,7 @@
 """Our message packages, and our EventArray bytes against rclpy's own serialiser."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from mvsec_bridge.model.samples import Events
 from mvsec_bridge.nodes import environment
 from mvsec_bridge.wire import encode
 from mvsec_bridge.wire.batches import BatchDecoder, Message
+from mvsec_bridge.wire.types import MSG_FOLDER
 
 serialization = pytest.importorskip("rclpy.serialization", reason="ROS 2 is not installed")
 
@@ -50,14 +52,24 @@ def test_event_arrays_agree_with_rclpy_in_both_directions(count, frame_id, seed)
         np.testing.assert_array_equal(getattr(decoded, column), getattr(events, column))
 
 
-USE = """
+# The recorder builds every real package where it runs, so this test needs one of its own.
+OWN_TYPES = """
+from pathlib import Path
+from mvsec_bridge.nodes import message_packages
+message_packages.MSG_FOLDER = Path("types").resolve()
+"""
+BUILD = OWN_TYPES + "from mvsec_bridge.cli.app import main; main()"
+USE = (
+    OWN_TYPES
+    + """
 from mvsec_bridge.nodes.message_packages import message_class
 from mvsec_bridge.nodes.process import ros_node
 with ros_node("user", ()) as node:
-    kind = message_class("prophesee_event_msgs/msg/EventArray")
+    kind = message_class("made_up_msgs/msg/EventArray")
     node.create_publisher(kind, "events", 1).publish(kind())
-    print(__import__("prophesee_event_msgs").__file__)
+    print(__import__("made_up_msgs").__file__)
 """
+)
 
 CONFIG = Path(__file__).parents[2] / "config"
 
@@ -65,8 +77,9 @@ CONFIG = Path(__file__).parents[2] / "config"
 @pytest.mark.timeout(900)
 def test_a_package_built_into_a_prefix_is_found_with_nothing_sourced(rig):
     prefix = rig.folder / "prefix"
+    shutil.copytree(MSG_FOLDER / "prophesee_event_msgs", rig.folder / "types" / "made_up_msgs")
     rig.environment["XDG_CACHE_HOME"] = str(rig.folder / "cache")
-    build = ["-m", "mvsec_bridge", "build-msgs", "prophesee_event_msgs", "--prefix", prefix]
+    build = ["-c", BUILD, "build-msgs", "made_up_msgs", "--prefix", prefix]
 
     path = rig.environment["PATH"]
     rig.environment["PATH"] = str(rig.folder)
@@ -75,10 +88,10 @@ def test_a_package_built_into_a_prefix_is_found_with_nothing_sourced(rig):
 
     builder = rig.python(*build)
     builder.popen.wait()
-    assert "Built prophesee_event_msgs." in builder.finish()
+    assert "Built made_up_msgs." in builder.finish()
     assert "Nothing to build" in rig.python(*build).finish()
     assert rig.python("-c", USE).finish().startswith(str(prefix))
-    source = '. "$0" && exec "$1" -c "import prophesee_event_msgs as m; print(m.__file__)"'
+    source = '. "$0" && exec "$1" -c "import made_up_msgs as m; print(m.__file__)"'
     sourced = rig.start("sh", "-c", source, prefix / "mvsec_bridge_msgs.sh", sys.executable)
     assert sourced.finish().startswith(str(prefix))
 
