@@ -1,4 +1,4 @@
-"""Every offline interface at three lengths, ranked by its distance from the limit."""
+"""Every offline interface at three lengths, ranked by its overhead over the libraries alone."""
 
 import shutil
 import sys
@@ -90,7 +90,7 @@ def run(work: Path) -> Table:
         "Peak MB for {:g} / {:g} s".format(*SECONDS[1:]),
         "Time and memory at 10x",
         "CPU seconds / limit",
-        "Distance",
+        "Overhead",
     ]
     method = f"""
 Whole processes, one run each, start-up included. The rig has two cameras with

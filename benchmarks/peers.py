@@ -58,8 +58,8 @@ def run(work: Path) -> Table:
             ]
         )
     return Table(
-        "Beside a script",
-        ["Workload, events a camera", "The script", "`convert`", "Faster by", "Distance"],
+        "Compared with a script",
+        ["Workload, events a camera", "The script", "`convert`", "Faster by", "Overhead"],
         rows,
         f"""
 Whole processes on ROS 1 bags, taking turns; the median of {RUNS} runs (one for the rosbags script).
@@ -67,7 +67,7 @@ Indoor and driving hold stereo images, IMUs, poses, lidar, and raw and rectified
 holds only events. [The script](../benchmarks/peer_script.py) reads only the topics that it needs,
 events and IMU with eventcv or rosbags, and uses pyarrow's fastest encodings for them. The benchmark
 fails unless both sides write the same events, IMU, poses, depth and images. Only `convert` also
-estimates gravity, takes checksums and waits for the disk. The distance is its CPU time over
+estimates gravity, takes checksums and waits for the disk. The overhead is its CPU time over
 [the limit](#every-interface).
 """,
     )
