@@ -14,7 +14,7 @@ from mvsec_bridge.simulator.faults import Clock
 from mvsec_bridge.simulator.scoring import score_depth
 
 MINUTES = 30
-FIRST_SEED = 301
+FIRST_SEED = 401
 CAMERAS = "events_left,image_left,imu_left,image_right,imu_right,imu_visensor,pose"
 LIDAR = "imu_left,imu_right,imu_visensor,pose,lidar"
 CASES = (

@@ -123,7 +123,7 @@ def _by_input_stream(chains: list[Chain], manifest: Manifest) -> tuple[Chain, se
     for chain in others:
         for stream, lead in chain.items():
             if stream not in main and lead.is_off:
-                leads[stream] = lead.less(Lead(0).less(leads.get(stream, Lead(0))))
+                leads[stream] = lead.plus(leads.get(stream, Lead(0)))
     return leads, linked
 
 

@@ -114,7 +114,7 @@ def compare_streams(
         unknown = Comparison(stream, "", ALONE if camera else UNCALIBRATED)
         comparisons.append(compare_depth(excerpt, track) if track and camera else unknown)
     if plan.times_lidar:
-        comparisons.append(compare_lidar(excerpt))
+        comparisons.append(compare_lidar(episode.manifest, (excerpt.start_ns, excerpt.end_ns)))
     elif plan.projects_sweeps and not plan.pose_stream:
         comparisons.append(Comparison("lidar", "", ALONE))
     moves = any(variation(r.values) > CLEAR_VARIATION_RAD_S for r in rates.values() if len(r))

@@ -42,8 +42,6 @@ class Comparison:
     axes_error_deg: float = np.nan
     rate_ratio: float = np.nan
     residual: float = np.nan
-    at_ns: int | None = None
-    """The time that the lead holds for, if that is not the middle of the excerpt."""
 
 
 def best_shift(stream: str, against: str, scores: Array) -> Comparison:

@@ -1,6 +1,7 @@
 """From comparisons of pairs of streams to how late each is by the clock that most of them share."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from math import hypot
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from mvsec_bridge.model.streams import STREAMS
 TOLERANCE_MS = 2.5
 _SIGMAS = 3
 _LEAST_SIGMA_MS = 0.1
+_LEAST_GROWTH_MS = 0.5
 
 
 class Lead(NamedTuple):
@@ -20,6 +22,14 @@ class Lead(NamedTuple):
     sigma_ms: float = _LEAST_SIGMA_MS
     growth_ms: float = 0.0
     growth_sigma_ms: float = _LEAST_SIGMA_MS
+
+    def plus(self, other: "Lead") -> "Lead":
+        return Lead(
+            self.ms + other.ms,
+            hypot(self.sigma_ms, other.sigma_ms),
+            self.growth_ms + other.growth_ms,
+            hypot(self.growth_sigma_ms, other.growth_sigma_ms),
+        )
 
     def less(self, other: "Lead") -> "Lead":
         return Lead(
@@ -31,11 +41,15 @@ class Lead(NamedTuple):
 
     @property
     def drifts(self) -> bool:
-        return bool(abs(self.growth_ms) > max(TOLERANCE_MS / 2, _SIGMAS * self.growth_sigma_ms))
+        """Whether a correction that is needed anyway does better with the growth than without."""
+        return bool(abs(self.growth_ms) > max(_LEAST_GROWTH_MS, 2 * self.growth_sigma_ms))
 
     @property
     def is_off(self) -> bool:
-        return bool(abs(self.ms) > max(TOLERANCE_MS, _SIGMAS * self.sigma_ms)) or self.drifts
+        """Whether it is certainly over the tolerance, halfway through or at one end."""
+        halfway = abs(self.ms), self.sigma_ms
+        at_end = abs(self.ms) + abs(self.growth_ms), hypot(self.sigma_ms, self.growth_sigma_ms)
+        return any(ms > max(TOLERANCE_MS, _SIGMAS * sigma_ms) for ms, sigma_ms in (halfway, at_end))
 
 
 Chain = dict[str, Lead]
@@ -50,7 +64,7 @@ def chains_of(comparisons: Sequence[Comparison]) -> dict[str, Chain]:
         root, lead_ms, sigma_ms = stream, 0.0, _LEAST_SIGMA_MS
         while (link := links.get(root)) and link.status == MEASURED:
             root, lead_ms = link.against, lead_ms + link.lead_ms
-            sigma_ms = float(np.hypot(sigma_ms, link.sigma_ms))
+            sigma_ms = hypot(sigma_ms, link.sigma_ms)
         chains.setdefault(root, {})[stream] = Lead(lead_ms, sigma_ms)
     return chains
 

@@ -10,13 +10,14 @@ from mvsec_bridge.dataset.stored import StoredEpisode
 from mvsec_bridge.dataset.timing.clocks import compare_streams
 from mvsec_bridge.dataset.timing.comparison import Comparison
 from mvsec_bridge.dataset.timing.leads import Chain, Lead, by_driver, centre_of, chains_of
+from mvsec_bridge.dataset.timing.lidar_timing import lidar_lead
 from mvsec_bridge.dataset.timing.rotations import read_turnings
 from mvsec_bridge.model.samples import Events
 from mvsec_bridge.model.streams import SIDES, STREAMS, stream_of
 
 _STRETCH_NS = 3_000_000_000
 _MOST_STRETCHES = 5
-_LEAST_SIGMA_MS = 0.3
+_LEAST_SIGMA_MS = 0.2
 _STRAY_SIGMAS = 5
 
 _Point = tuple[float, Lead]
@@ -30,21 +31,25 @@ def measure_lines(episode: StoredEpisode) -> tuple[list[Chain], tuple[int, int]]
     middle_ns, half_ns = sum(span_ns) // 2, max((whole.end_ns - whole.start_ns) // 2, 1)
     points: dict[str, dict[str, list[_Point]]] = {}
     for excerpt in _stretches(whole):
-        comparisons = _compare(excerpt)
-        times_ns = {c.stream: c.at_ns for c in comparisons}
-        for root, chain in chains_of(comparisons).items():
+        place = ((excerpt.start_ns + excerpt.end_ns) // 2 - middle_ns) / half_ns
+        # The lidar's own pairs make a better line than their means in each stretch would.
+        for root, chain in chains_of([c for c in _compare(excerpt) if c.stream != "lidar"]).items():
             for stream, lead in chain.items() if len(chain) > 1 else ():
-                t_ns = times_ns.get(stream) or (excerpt.start_ns + excerpt.end_ns) // 2
-                own = points.setdefault(root, {}).setdefault(stream, [])
-                own.append(((t_ns - middle_ns) / half_ns, lead))
+                points.setdefault(root, {}).setdefault(stream, []).append((place, lead))
+    plan = episode.manifest.plan
+    lidar = lidar_lead(episode.manifest, span_ns) if plan.times_lidar else None
     chains: list[Chain] = []
     # Stretches may differ in their reference. The one that links most streams comes first.
     sizes = Counter({root: sum(map(len, chain.values())) for root, chain in points.items()})
     for root, _ in sizes.most_common():
         lines = {s: _line(points[root][s]) for s in STREAMS if s in points[root]}
         chain = {stream: line for stream, line in lines.items() if line}
+        if lidar and plan.pose_stream in chain:
+            chain["lidar"], lidar = chain[plan.pose_stream].plus(lidar), None
         if len(chain := by_driver(chain)) > 1:
             _join(chains, chain)
+    if lidar and plan.pose_stream:
+        _join(chains, {plan.pose_stream: Lead(0), "lidar": Lead(0).plus(lidar)})
     return chains, span_ns
 
 

@@ -18,7 +18,7 @@ from mvsec_bridge.sync.poses import PoseTrack, from_matrices
 
 _APART_NS = 400_000_000
 # Pairs are close together at first, for a short recording, and then ever further apart.
-_SPACING_NS, _SPACING_SHARE = (190_000_000, 5_000_000_000), 1 / 8
+_SPACING_NS, _SPACING_SHARE = (190_000_000, 5_000_000_000), 1 / 16
 _KEPT_NS = 8_000_000_000
 _MOST_POSE_CHUNKS = 10_000
 _SEARCH_NS = np.arange(-MAX_MEASURED_OFFSET_NS, MAX_MEASURED_OFFSET_NS + 1, 20_000_000)
