@@ -23,6 +23,7 @@ _LAG_BINS = 2
 _ONSET_NS = 1_200_000
 _LEAST_TOLD_NS = 800_000
 _SIGMAS = 3
+_IN_STEP_ERRORS = 0.5
 _IN_STEP_NS, _IN_STEP_SHARE = 650_000, 0.2
 _NAMED_NS = 3_000_000
 _SLACK_NS = 200_000
@@ -42,7 +43,10 @@ class Progress:
     """The camera's envelope, once it is known to drift."""
     trends: dict[str, Trend] = field(default_factory=dict)
     host_stamped: set[str] = field(default_factory=set)
-    steered: set[str] = field(default_factory=set)
+    shift_ns: int = 0
+    """The correction at the start of ``next_bin``, which all host-stamped streams head for."""
+    rate_ppb: int = 0
+    is_astray: bool = False
     named: set[str] = field(default_factory=set)
     passed_bins: dict[str, int] = field(default_factory=dict)
 
@@ -109,8 +113,9 @@ class DriftFollower:
             now.line = line if has_begun else None
         for stream in sorted(self._delays.bins.keys() - {CAMERA}):
             self._judge(stream, number, line)
+        self._advance(t_ns)
         for stream in sorted(now.host_stamped | self._plan.drifts.keys()):
-            self._steer(stream, t_ns, now.line if stream in now.host_stamped else None)
+            self._steer(stream, t_ns, now.shift_ns if stream in now.host_stamped else 0)
 
     def _judge(self, stream: str, number: int, camera: Line | None) -> None:
         """Decide whether a stream keeps step with the host, with the camera, or with neither."""
@@ -124,9 +129,13 @@ class DriftFollower:
         tolerance_ns = max(_IN_STEP_NS, _IN_STEP_SHARE * abs(cameras_ns))
         error_ns = _SIGMAS * line.slope_error * (t_ns - trend.first_ns)
         apart_ns = abs(own_ns - cameras_ns)
-        if abs(own_ns) < tolerance_ns and _may_be_host_stamped(stream, points):
-            # A DAVIS's own pictures and IMU are mostly on its clock, so they need more proof.
-            is_told = apart_ns > max(_LEAST_TOLD_NS, error_ns) * (1 + _is_the_cameras(stream))
+        is_in_step = abs(own_ns) < max(tolerance_ns, _IN_STEP_ERRORS * error_ns)
+        if is_in_step and _may_be_host_stamped(stream, points):
+            # Jitter must not delay the start, as it differs between a bag and its playback. But a
+            # DAVIS's own pictures and IMU are mostly on its clock, so they need proof.
+            is_told = min(abs(cameras_ns), 2 * apart_ns - error_ns) > _LEAST_TOLD_NS
+            if _is_the_cameras(stream):
+                is_told = apart_ns > 2 * max(_LEAST_TOLD_NS, error_ns)
             if now.line and is_told and number > now.passed_bins.get(stream, 0):
                 self._join(stream, camera)
             return
@@ -154,18 +163,27 @@ class DriftFollower:
             )
         now.host_stamped.add(stream)
 
-    def _steer(self, stream: str, t_ns: int, camera: Line | None) -> None:
-        """Stamps never jump. A shift that has strayed is led back within the next second."""
-        steered, drift = self.progress.steered, self._plan.drifts.get(stream, ())
-        wanted_ns, slope = (-camera.at(t_ns), -camera.slope) if camera else (0, 0.0)
+    def _advance(self, t_ns: int) -> None:
+        """Keep the rate until the shift has strayed, and then lead it back within a second."""
+        now = self.progress
+        if now.line is None:
+            now.shift_ns = now.rate_ppb = 0
+            return
+        stray_ns, was_astray = -now.line.at(t_ns) - now.shift_ns, now.is_astray
+        now.is_astray = abs(stray_ns) > _SLACK_NS
+        if now.is_astray or was_astray:
+            now.rate_ppb = round(-1e9 * now.line.slope) + now.is_astray * stray_ns
+        now.shift_ns += now.rate_ppb  # A bin lasts one second.
+
+    def _steer(self, stream: str, t_ns: int, wanted_ns: int) -> None:
+        """Stamps never jump. A stream reaches the shift that it should have at the bin's end."""
+        drift = self._plan.drifts.get(stream, ())
         now_ns = shift_ns(drift, t_ns)
-        is_astray = abs(wanted_ns - now_ns) > (_SLACK_NS if camera else 0)
-        if is_astray or stream in steered:
-            rate_ppb = round(1e9 * (slope + is_astray * (wanted_ns - now_ns) / BIN_NS))
-            segment = Segment(t_ns, now_ns, limited_ppb(rate_ppb))
+        rate_ppb = limited_ppb(wanted_ns - now_ns)
+        if rate_ppb != (drift[-1].rate_ppb if drift else 0):
             # Other threads may be reading the plan.
+            segment = Segment(t_ns, now_ns, rate_ppb)
             self._plan.drifts = self._plan.drifts | {stream: (*drift, segment)}
-            (steered.add if is_astray else steered.discard)(stream)
 
     def _note(self, text: str) -> None:
         if text not in self._plan.notes:
