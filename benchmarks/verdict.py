@@ -18,7 +18,7 @@ from mvsec_bridge.simulator.output.bags import write_bags
 from mvsec_bridge.simulator.rig import camchain_text
 from mvsec_bridge.simulator.scenes import SCENES
 
-FIRST_SEED = 100
+FIRST_SEED = 200
 TEXTURES = 1, 1, 0.6, 0.3, 0.1
 RIG: dict[str, Any] = {
     "seconds": 2,
@@ -101,13 +101,13 @@ def _remembering() -> Callable[[Any, Callable[[], Any]], Any]:
     return lambda key, make: known[key] if key in known else known.setdefault(key, make())
 
 
-def cases(first_seed: int) -> Iterator[tuple[str, Broken]]:
+def _cases() -> Iterator[tuple[str, Broken]]:
     """Each take is judged clean and noisy. Those with full texture are also broken, in turn."""
     faults = [(fault, size) for fault, (_, sizes) in FAULTS.items() for size in sizes]
     takes = [(scene, texture) for texture in TEXTURES for scene in SCENES]
     whole = TEXTURES.count(1) * len(SCENES)
     for index, (scene, texture) in enumerate(takes):
-        options = Options(**RIG, scene=scene, seed=first_seed + index, texture=texture)
+        options = Options(**RIG, scene=scene, seed=FIRST_SEED + index, texture=texture)
         remember = _remembering()
         yield "Good and clean", Broken(options, remember)
         yield "Good and noisy", Broken(replace(options, noisy=True), remember)
@@ -123,10 +123,10 @@ def _answer(episode: dict[str, Any]) -> str:
     return ANSWERS[{"good": int(is_partial), "warning": 2, "bad": 3}[episode["verdict"]]]
 
 
-def run(work: Path, first_seed: int = FIRST_SEED) -> Table:
+def run(work: Path) -> Table:
     labels = ["Good and clean", "Good and noisy", *(label for label, _ in FAULTS.values())]
     counts = {label: Counter[str]() for label in labels}
-    for label, truth in cases(first_seed):
+    for label, truth in _cases():
         episode = _judge(work, truth)
         advised = bool(episode["figures"] and episode["figures"]["motion"]["time_offsets"])
         counts[label].update([_answer(episode), *["Offset advised"] * advised])

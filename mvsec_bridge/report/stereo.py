@@ -16,6 +16,8 @@ _LEAST_MATCHES = 25
 _MOST_FRAMES = 12
 _NEAR_PX = 3
 _FILL_PX = 61
+_PATCH_PX = 11
+_LEAST_EIGENVALUE_RATIO = 0.1
 _REGIONS_A_SIDE = 4
 _APART_NS = 30_000_000, 90_000_000
 
@@ -93,9 +95,17 @@ def _measure(excerpt: Excerpt, cameras: tuple[str, ...]) -> Stereo:
 
 
 def _least_bias_px(errors_px: Array) -> float:
-    """Return the median's size less two standard errors, as corners on an edge slide along it."""
+    """Return the median's size less two standard errors, since a region has few corners."""
     low, median, high = np.quantile(errors_px, [0.25, 0.5, 0.75])
     return max(abs(median) - 2 * (high - low) / np.sqrt(len(errors_px)), 0)
+
+
+def _off_edges(tracker: Tracker, picture: Array, corners: Array) -> Array:
+    """In a faint scene, steps in a straight edge pass for corners, and slide along it."""
+    assert tracker.view.camera is not None
+    column, row = (corners * picture.shape[1] / tracker.view.camera.width).astype(np.intp).T
+    eigenvalues = cv2.cornerEigenValsAndVecs(picture, _PATCH_PX, 3)[row, column, :2]
+    return corners[eigenvalues.min(axis=1) > _LEAST_EIGENVALUE_RATIO * eigenvalues.max(axis=1)]
 
 
 def _prepared(tracker: Tracker, grey: Array) -> Array:
@@ -119,7 +129,7 @@ def _match(
     """Return each corner's rectified shift in x and y into the second camera, depth and region."""
     left, right = trackers
     picture = _prepared(left, excerpt.grey(cameras[0], shot.row))
-    corners = left.corners(picture)
+    corners = _off_edges(left, picture, left.corners(picture))
     moved = left.follow(corners, picture, _prepared(left, excerpt.grey(cameras[0], later.row)))
     corners, moved = (positions[np.isfinite(moved[:, 0])] for positions in (corners, moved))
     partner = _prepared(right, excerpt.grey(cameras[1], shot.row))
