@@ -58,7 +58,11 @@ def _other_lines(manifests: Sequence[Manifest]) -> Iterator[str]:
     if counts:
         yield "Kept in other/, which may be private, as a GPS track is:"
     for topic, count in sorted(counts.items()):
-        yield f"  {topic}: {count:,} messages"
+        yield f"  {topic}: {_messages(count)}"
+
+
+def _messages(count: int) -> str:
+    return "1 message" if count == 1 else f"{count:,} messages"
 
 
 def _bit_lines(total: Ledger) -> Iterator[str]:
@@ -80,7 +84,7 @@ def _pictures_not_kept(total: Ledger) -> Iterator[str]:
 
 def _unread(total: Ledger, manifests: Sequence[Manifest]) -> Iterator[str]:
     known = {topic for manifest in manifests for topic in manifest.plan.rig.topics.values()}
-    unknown = "--topics can map those that a rig has a stream for"
+    unknown = "if one is a camera, IMU, pose or lidar, name it with --topics"
     if any(manifest.plan.settings.view == "frames" for manifest in manifests):
         unknown = "--view frames stores no events, and only what describes its own cameras"
     for is_known, remedy in ((True, "--keep-raw stores them"), (False, unknown)):
@@ -88,7 +92,7 @@ def _unread(total: Ledger, manifests: Sequence[Manifest]) -> Iterator[str]:
             yield f"Not read ({remedy}):"
         for topic in topics:
             count = total.unread[topic]
-            yield f"  {topic}: {'not counted' if count is None else f'{count:,} messages'}"
+            yield f"  {topic}: {'not counted' if count is None else _messages(count)}"
 
 
 def _spans(manifests: Sequence[Manifest]) -> Iterator[str]:

@@ -98,7 +98,7 @@ class EpisodeMessages:
         if drifted := [self._name(stream) for stream in streams if self._plan.drift(stream)]:
             self._note(f"The stamps of {', '.join(drifted)} keep their correction for drift.")
         if (known := episode.calibration) and known.origin != CAMERA_INFO_ORIGIN:
-            self._note(f"The calibration ({known.origin}) is no message, and so is left out.")
+            self._note(f"The bag lacks the calibration, which came from {known.origin}.")
         if unread := [topic for topic in self._manifest.unread if topic not in self._kept]:
             self._note(f"These were never stored, and so are left out: {', '.join(unread)}.")
 
