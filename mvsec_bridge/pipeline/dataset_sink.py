@@ -59,7 +59,9 @@ class DatasetSink:
         self._flushed_s = self._checkpointed_s = time.monotonic()
 
     def open(self, renderer: Renderer, gravity: Gravity) -> EpisodeSink:
-        sink = EpisodeSink(self._writer, self._schedule, renderer, gravity, self.paused, self.tick)
+        sink = EpisodeSink(
+            self._writer, self._schedule, renderer, gravity, self.paused, self.tick, self._live
+        )
         self._sinks = [*self._open_sinks(), sink]
         return sink
 

@@ -62,6 +62,7 @@ class EpisodeSink:
         gravity: Gravity,
         paused: bool,
         tick: Callable[[], None],
+        live: bool,
     ) -> None:
         self.closed = False
         self.is_replaying = False
@@ -72,7 +73,7 @@ class EpisodeSink:
         self._plan = plan = renderer.plan
         self._frame_job = FrameJob(renderer)
         self._gravity = gravity
-        self._lidar_timing = LidarTiming(plan.settings.max_pose_gap_ns)
+        self._lidar_timing = LidarTiming(plan.settings.max_pose_gap_ns, live)
         self._cuts = Cuts(plan.settings.episode_seconds_ns, [paused])
         self._episodes: dict[float, EpisodeWriter] = {}
         self._latched: dict[str, Any] = {}

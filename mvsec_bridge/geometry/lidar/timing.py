@@ -19,6 +19,8 @@ from mvsec_bridge.sync.poses import PoseTrack, from_matrices
 _APART_NS = 400_000_000
 # Pairs are close together at first, for a short recording, and then ever further apart.
 _SPACING_NS, _SPACING_SHARE = (190_000_000, 5_000_000_000), 1 / 16
+# Each pair holds a recorder up for tens of milliseconds, and its takes are long.
+_LIVE_SPACING_SHARE = 1 / 3
 _KEPT_NS = 8_000_000_000
 _MOST_POSE_CHUNKS = 10_000
 _SEARCH_NS = np.arange(-MAX_MEASURED_OFFSET_NS, MAX_MEASURED_OFFSET_NS + 1, 20_000_000)
@@ -37,7 +39,8 @@ _LEAST_SPEED_M_S = 0.1
 class LidarTiming:
     """Holds a few pairs of sweeps until the poses around them have come."""
 
-    def __init__(self, max_pose_gap_ns: int) -> None:
+    def __init__(self, max_pose_gap_ns: int, live: bool) -> None:
+        self._spacing_share = _LIVE_SPACING_SHARE if live else _SPACING_SHARE
         self._max_gap_ns = max_pose_gap_ns
         self._poses: deque[Poses] = deque(maxlen=_MOST_POSE_CHUNKS)
         self._stamps_ns: deque[int] = deque(maxlen=9)
@@ -63,7 +66,7 @@ class LidarTiming:
             self._start_ns = self._due_ns = t_ns
         if t_ns >= self._due_ns:
             self._firsts.append(cloud)
-            spacing_ns = round((t_ns - self._start_ns) * _SPACING_SHARE)
+            spacing_ns = round((t_ns - self._start_ns) * self._spacing_share)
             self._due_ns = t_ns + min(max(spacing_ns, _SPACING_NS[0]), _SPACING_NS[1])
 
     def take(self, T_body_lidar: Array, final: bool = False) -> Iterator[tuple[int, int]]:
