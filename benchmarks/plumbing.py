@@ -8,7 +8,7 @@ from benchmarks.files import tum_sequence
 from benchmarks.measure import REAL_DATA, Table, fresh, measure, recording
 from benchmarks.peers import WORKLOADS
 
-RUNS = 5
+RUNS = 3
 # Each part, and the inputs that it has any work in.
 PARTS = {
     "blocks": ("Zstandard blocks laid out by hand", ("driving", "highway", "real DAVIS")),
