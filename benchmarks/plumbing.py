@@ -36,7 +36,7 @@ def run(work: Path) -> Table:
 [The benchmark](../benchmarks/plain.py) swaps one part for the library's call in a whole `convert`.
 Each figure is the best of {RUNS} runs, taking turns with the product as it is. Helper processes are
 compared with threads by wall time, on two cores; the rest by CPU time, on one. Real DAVIS is 1 s of
-events. Real TUM repeats nine pairs of freiburg1_desk. A part stays only if it gains 5% somewhere.
+events. Real TUM repeats nine pairs of freiburg1_desk.
 """
     return Table("Hand-written parts", ["Part", "Time and size without it"], rows, method)
 
