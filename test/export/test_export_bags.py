@@ -35,7 +35,7 @@ def test_a_conversion_goes_back_with_its_own_names_and_stamps(tmp_path, to, name
             # Only the header's seq, the first four bytes, is not stored.
             assert [m[1][4:] for m in ours[topic][1]] == [m[1][4:] for m in theirs[topic][1]]
     assert ours.keys() <= theirs.keys()
-    assert f"The calibration ({sim.camchain.name})" in result.stderr
+    assert f"lacks the calibration, which came from {sim.camchain.name}" in result.stderr
     assert all(topic in ours or topic in result.stderr for topic in theirs)
     again = tmp_path / "dataset"
     mvsec_bridge.convert([tmp_path / name], again, calibration=sim.camchain, time_offsets=offsets)
