@@ -26,6 +26,7 @@ with atheris.instrument_imports(include=["mvsec_bridge"]):
 
 WORK = tempfile.TemporaryDirectory()
 PICTURE = cv2.imencode(".png", np.full((12, 16), 900, np.uint16))[1].tobytes()
+FLOW = cv2.imencode(".png", np.full((12, 16, 3), 2**15, np.uint16))[1].tobytes()
 STILL, STEP = "[1,0,0,0,1,0,0,0,1]", "[1,0,0,-0.1,0,1,0,0,0,0,1,0]"
 K = "resolution: [16,12], camera_matrix: [14,14,8,6]"
 LENS = f"{K}, distortion_model: radtan, distortion_coeffs: [-0.1,0,0,0]"
@@ -61,6 +62,8 @@ FUZZED = {
     "dsec/thun_00_a/calibration/cam_to_lidar.yaml": f"T_lidar_camRect1: {STEP}",
     "dsec/thun_00_a/disparity/timestamps.txt": "1000000\n1100000\n",
     "dsec/thun_00_a/disparity/event/000000.png": PICTURE,
+    "dsec/thun_00_a/flow/forward_timestamps.txt": "# from, to\n1000000, 1100000\n",
+    "dsec/thun_00_a/flow/forward/000000.png": FLOW,
     "dsec/train.zip": zipped(
         {
             "thun_00_a/images/timestamps.txt": b"1000000",
