@@ -12,27 +12,23 @@ from benchmarks.limit import limit_s
 from benchmarks.measure import CLI, Measure, Table, fresh, measure, recording
 
 SCRIPT = Path(__file__).with_name("peer_script.py")
-RUNS = 9
+RUNS = 3
+RIG = {"seed": 137, "noisy": True}
+INDOOR = RIG | {"seconds": 70, "without": "visensor,blended"}
+DRIVING = INDOOR | {"seconds": 60, "event_rate": 1e6, "scene": "street"}
+HIGHWAY = RIG | {"seconds": 10, "event_rate": 8e6, "streams": "events", "scene": "street"}
 WORKLOADS = [
-    ("indoor, 20 s, 0.2 M/s", "eventcv", {"seconds": 20, "without": "visensor,blended"}),
-    (
-        "driving, 10 s, 1 M/s",
-        "eventcv",
-        {"seconds": 10, "event_rate": 1e6, "without": "visensor,blended", "scene": "street"},
-    ),
-    (
-        "highway, 4 s, 8 M/s",
-        "eventcv",
-        {"seconds": 4, "event_rate": 8e6, "streams": "events", "scene": "street"},
-    ),
-    ("every sensor, 10 s, 1 M/s", "rosbags", {"seconds": 10, "event_rate": 1e6}),
+    ("indoor, 70 s, 0.2 M/s", "eventcv", INDOOR),
+    ("driving, 60 s, 1 M/s", "eventcv", DRIVING),
+    ("highway, 10 s, 8 M/s", "eventcv", HIGHWAY),
+    ("every sensor, 4 s, 1 M/s", "rosbags", RIG | {"seconds": 4, "event_rate": 1e6}),
 ]
 
 
 def run(work: Path) -> Table:
     rows = []
     for name, reader, options in WORKLOADS:
-        simulation = recording(work, seed=71, **options)
+        simulation = recording(work, **options)
         ours: list[Measure] = []
         theirs: list[Measure] = []
         for attempt in range(RUNS):

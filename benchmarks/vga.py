@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import h5py
-import hdf5plugin
 import numpy as np
 import yaml
 
@@ -19,7 +18,8 @@ from mvsec_bridge.simulator.truth import Truth
 from mvsec_bridge.text.config import load_settings
 
 WIDTH, HEIGHT, RATE, SECONDS = 640, 480, 10_000_000, 2
-_SCALE = np.array([WIDTH / 346, HEIGHT / 260])
+_SIMULATED_SIZE = np.array([346, 260])
+_SCALE = (WIDTH, HEIGHT) / _SIMULATED_SIZE
 
 
 def write_vga(folder: Path) -> tuple[Path, Path]:
@@ -34,7 +34,10 @@ def write_vga(folder: Path) -> tuple[Path, Path]:
     pipeline = Pipeline(make_plan(description, settings, {}), [sink.open], False)
     left, start_ns = [], None
     for end_ns in truth.stamps("depth_rect_left").tolist():
-        events = {side: _enlarged(truth.events(side, start_ns, end_ns), rng) for side in SIDES}
+        events = {
+            side: enlarged(truth.events(side, start_ns, end_ns), (WIDTH, HEIGHT), rng)
+            for side in SIDES
+        }
         depth = Image(end_ns, rng.uniform(1, 50, (HEIGHT, WIDTH)).astype(np.float32), "left")
         samples = [*events.values(), depth]
         pipeline.feed(Batch(list(map(Arrival, streams, samples))))
@@ -46,12 +49,12 @@ def write_vga(folder: Path) -> tuple[Path, Path]:
     return dataset, blosc
 
 
-def _enlarged(events: Events, rng: np.random.Generator) -> Events:
+def enlarged(events: Events, size: tuple[int, int], rng: np.random.Generator) -> Events:
     x, y = (
         ((pixels + rng.random(len(events))) * scale).astype(np.uint16)
-        for pixels, scale in zip((events.x, events.y), _SCALE, strict=True)
+        for pixels, scale in zip((events.x, events.y), size / _SIMULATED_SIZE, strict=True)
     )
-    return Events(events.t_ns, x, y, events.p, WIDTH, HEIGHT)
+    return Events(events.t_ns, x, y, events.p, *size)
 
 
 def _camchain(path: Path) -> Path:
@@ -65,6 +68,8 @@ def _camchain(path: Path) -> Path:
 
 
 def _write_blosc(path: Path, events: Events) -> None:
+    import hdf5plugin
+
     offset_us = events.t_ns[0] // 1000
     t_us = (events.t_ns // 1000 - offset_us).astype(np.uint32)
     columns = {"t": t_us, "x": events.x, "y": events.y, "p": events.p.view(np.uint8)}

@@ -40,7 +40,7 @@ def _complete_pair(left: Camera, right: Camera) -> tuple[Camera, Camera]:
     # Published disparities rest on a stereo P. That of a camera calibrated alone has no baseline.
     is_stereo = (left.offset_m != right.offset_m).any() or not left.misalignment(right)
     is_given = left.rectification_given and right.rectification_given and is_stereo
-    if is_given or not T_right_left[:3, 3].any():
+    if is_given or not np.linalg.norm(T_right_left[:3, 3]):
         return left, right
     return _rectify_pair(left, right, T_right_left)
 

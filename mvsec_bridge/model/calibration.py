@@ -77,12 +77,12 @@ class Camera:
             T_second_first = second.T_cam_left @ np.linalg.inv(self.T_cam_left)
             baseline = second.R @ T_second_first[:3, 3]
             turn = second.R @ T_second_first[:3, :3] @ self.R.T
-        if not baseline.any():
+        if not (length_m := np.linalg.norm(baseline)):
             return "the stereo transform between them is missing"
         across = int(abs(baseline[0]) >= abs(baseline[1]))
         errors_px = self.P[across, :3] - second.P[across, :3], (turn - np.eye(3)) * self.P[0, 0]
         worst_px = max(abs(error).max() for error in errors_px)
-        askew_rad = np.hypot(*baseline[[across, 2]]) / np.linalg.norm(baseline)
+        askew_rad = np.hypot(*baseline[[across, 2]]) / length_m
         if worst_px < _ROW_TOLERANCE_PX and askew_rad < _BASELINE_TOLERANCE_RAD:
             return None
         if self.rectification_given or second.rectification_given:

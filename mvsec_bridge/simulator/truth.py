@@ -9,7 +9,7 @@ import numpy as np
 from mvsec_bridge.model.samples import Array, Cloud, Events, Imu, Poses
 from mvsec_bridge.model.streams import SIDES
 from mvsec_bridge.simulator.events import STEP_NS, draw_events
-from mvsec_bridge.simulator.lidar import SWEEP_NS, sweep
+from mvsec_bridge.simulator.lidar import VLP16, sweep
 from mvsec_bridge.simulator.motion import PERIOD_NS, Motion
 from mvsec_bridge.simulator.options import Options
 from mvsec_bridge.simulator.rendering import Renderer
@@ -22,7 +22,7 @@ Remember = Callable[[Hashable, Callable[[], Array]], Array]
 """Returns the array of a key, calling the function for it if the key is new."""
 
 # First stamp and interval. Each interval divides the period; the odd starts keep streams apart.
-_LIDAR_CLOCK_NS = (23_717_000, SWEEP_NS)
+_LIDAR_CLOCK_NS = (23_717_000, VLP16.sweep_ns)
 _CLOCKS_NS = {
     "image_left": (9_151_000, 32_000_000),
     "image_right": (10_478_000, 32_000_000),
@@ -151,7 +151,9 @@ class Truth:
                 self._scene, self._motion, phase_ns(stamp_ns) / 1e9, self.options.point_time
             ),
         )
-        return Cloud(int(stamp_ns), points, "velodyne", (int(stamp_ns) - START_NS) // SWEEP_NS)
+        return Cloud(
+            int(stamp_ns), points, "velodyne", (int(stamp_ns) - START_NS) // VLP16.sweep_ns
+        )
 
     def clouds(self) -> Iterator[Cloud]:
         return map(self.cloud, self.stamps("lidar").tolist())

@@ -17,10 +17,11 @@ from mvsec_bridge.model.settings import Settings, Span
 from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.sources.time_units import microseconds_in_ns, not_seconds
 from mvsec_bridge.sync.pieces import STEP_NS
+from mvsec_bridge.text.npy import NPY_DAMAGE
 from mvsec_bridge.text.zips import ZIP_DAMAGE
 
 _COMPONENTS = ("x_flow_dist", "y_flow_dist")
-_DAMAGE = (*ZIP_DAMAGE, KeyError)
+_DAMAGE = (*ZIP_DAMAGE, *NPY_DAMAGE, KeyError)
 _REMEDY = "Download it again, or leave it out with --topics flow=none."
 
 

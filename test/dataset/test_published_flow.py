@@ -1,6 +1,7 @@
 """Published flow, from the files beside a recording to ``frame.published_flow``."""
 
 import tracemalloc
+import zipfile
 
 import h5py
 import numpy as np
@@ -123,6 +124,13 @@ def test_flow_may_be_named_among_the_inputs_or_left_out(tmp_path):
 def test_a_file_of_another_form_is_refused(tmp_path, change, cause):
     write_npz(tmp_path, **change)
     with pytest.raises(InputError, match=f"{cause}.*flow=none"):
+        converted(write_bag(tmp_path), tmp_path / "out")
+
+
+def test_a_header_that_is_no_python_text_is_refused(tmp_path):
+    with zipfile.ZipFile(tmp_path / "walk1_gt_flow_dist.npz", "w") as archive:
+        archive.writestr("timestamps.npy", b"\x93NUMPY\x01\x00\x02\x00{(")
+    with pytest.raises(InputError, match="Download it again"):
         converted(write_bag(tmp_path), tmp_path / "out")
 
 

@@ -247,8 +247,9 @@ def test_the_command_scores_files_by_their_frames_numbers(stereo, tmp_path):
 def test_the_command_scores_files_by_their_places(stereo, tmp_path):
     done = evaluate_files(stereo, tmp_path, ["frame_0", "frame_1", "frame_2"])
     assert "mean_disparity_error    0.4900 px" in done.stdout
-    (tmp_path / "frame_1.npy").write_text("1 2 3")
-    assert "frame_1.npy is not an array" in error_line(evaluate_files(stereo, tmp_path, []))
+    for content in (b"1 2 3", b"\x93NUMPY\x01\x00\x02\x00{("):
+        (tmp_path / "frame_1.npy").write_bytes(content)
+        assert "frame_1.npy is not an array" in error_line(evaluate_files(stereo, tmp_path, []))
 
 
 @pytest.mark.parametrize(

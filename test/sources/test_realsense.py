@@ -10,6 +10,7 @@ from support.saved_files import read_all
 from mvsec_bridge import convert, open_dataset
 from mvsec_bridge.model.errors import CalibrationError, SettingsError
 from mvsec_bridge.sources.bag import BagSource
+from mvsec_bridge.text.config import load_settings
 
 
 @pytest.fixture
@@ -67,3 +68,16 @@ def test_no_depth_unit_is_guessed(bag, tmp_path):
     path = rewritten(bag, tmp_path / "a.bag", lambda t, data: b"" if "Units/v" in t else data)
     with pytest.raises(SettingsError, match="--depth-scale"):
         read_all(BagSource, path)
+
+
+def test_a_baseline_too_short_to_square_is_none(bag, tmp_path):
+    def change(topic, data):
+        return (
+            struct.pack("<7d", 1e-200 * ("Color" in topic), *[0] * 5, 1)
+            if "/tf/" in topic
+            else data
+        )
+
+    path = rewritten(bag, tmp_path / "a.bag", change)
+    settings = load_settings(topics={"image_right": "/device_0/sensor_1/Color_0/image/data"})
+    assert not BagSource([path], settings).description.calibration.baseline_m > 1e-9

@@ -10,6 +10,7 @@ import numpy as np
 from mvsec_bridge.dataset.frame import Frame
 from mvsec_bridge.model.errors import PredictionError
 from mvsec_bridge.model.samples import Array
+from mvsec_bridge.text.npy import NPY_DAMAGE
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ class SavedPredictions:
         try:
             # A map, so that a false shape in the header allocates nothing.
             return np.lib.format.open_memmap(path, "r")
-        except (OSError, ValueError, OverflowError) as error:
+        except (OSError, *NPY_DAMAGE) as error:
             raise PredictionError(
                 f"{path} is not an array of numbers ({error}). Write it with numpy.save."
             ) from error

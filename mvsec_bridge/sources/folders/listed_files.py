@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from decimal import Decimal
-from tokenize import TokenError
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +22,7 @@ from mvsec_bridge.sources.sample_files import SampleFiles
 from mvsec_bridge.sources.time_units import check_text_times
 from mvsec_bridge.sources.turns import places_ns
 from mvsec_bridge.text.headings import Layout, read_layout
+from mvsec_bridge.text.npy import NPY_DAMAGE
 from mvsec_bridge.text.tables import bad_line, data_lines, first_row, split_fields
 from mvsec_bridge.wire.faults import DamagedPictureError, EncodingError
 from mvsec_bridge.wire.images import as_kind
@@ -156,7 +156,7 @@ def _array(data: bytes) -> Array:
     try:
         np.lib.format.read_magic(file)
         shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(file)
-    except (ValueError, TypeError, SyntaxError, TokenError):
+    except NPY_DAMAGE:
         raise EncodingError("this is not an .npy file. Write it with numpy.save.") from None
     try:
         array = np.frombuffer(data, dtype, math.prod(shape), file.tell())
