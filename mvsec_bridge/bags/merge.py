@@ -1,6 +1,5 @@
 """The chunks of several files, loaded ahead and merged into record order."""
 
-import os
 from bisect import bisect_right
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,8 +12,8 @@ from mvsec_bridge.bags.storage import BagTopic, Chunk, Damage, Record, Storage, 
 from mvsec_bridge.model.limits import MAX_CHUNK_BYTES, MAX_MESSAGE_BYTES
 from mvsec_bridge.model.samples import Loss
 from mvsec_bridge.model.settings import ns_to_seconds
+from mvsec_bridge.runtime.executors import THREADS
 
-_THREADS = min(os.cpu_count() or 1, 8)
 _AHEAD_BYTES = 32 * 2**20
 # Past this much waiting data, order gives way to flat memory. It takes many overlapping chunks.
 _WAITING_BYTES = 128 * 2**20
@@ -72,12 +71,12 @@ def _size(records: list[Record]) -> int:
 def _loaded(tasks: Iterable[Task]) -> Iterator[tuple[list[Record], int]]:
     """Yield each task's records and their size. Threads decompress a few chunks ahead."""
     ahead: deque[tuple[Task, Callable[[], list[Record]], int]] = deque()
-    pool = ThreadPoolExecutor(_THREADS, "bag")
+    pool = ThreadPoolExecutor(THREADS, "bag")
     try:
         for task in tasks:
             run, size = _prepared(task)
             while ahead and (
-                len(ahead) > 2 * _THREADS or size + sum(item[2] for item in ahead) > _AHEAD_BYTES
+                len(ahead) > 2 * THREADS or size + sum(item[2] for item in ahead) > _AHEAD_BYTES
             ):
                 yield _checked(*ahead.popleft()[:2])
             ahead.append((task, pool.submit(run).result if size else run, size))

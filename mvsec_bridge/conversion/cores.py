@@ -8,8 +8,8 @@ from contextlib import closing, contextmanager
 
 from mvsec_bridge.runtime.helpers import Helpers
 
-# Each takes some 120 MB, and the one process that reads can seldom feed more.
-_MAX_HELPERS = 2
+# Each takes some 120 MB.
+_MAX_HELPERS = 7
 # Under a tighter limit, the helpers' shared memory might leave too little for the job.
 _LEAST_ADDRESS_BYTES = 4 * 2**30
 

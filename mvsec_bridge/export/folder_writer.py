@@ -19,8 +19,8 @@ from mvsec_bridge.calibration.files import write_camchain
 from mvsec_bridge.model.calibration import Calibration
 from mvsec_bridge.model.samples import Array, Events, Imu, Series, Snapshot, Timed, Triggers
 from mvsec_bridge.parquet.arrays import numbers
+from mvsec_bridge.runtime.executors import THREADS
 from mvsec_bridge.sources.folders.layouts import CAMCHAIN_FILE, EXPORT_MARK, columns_of
-from mvsec_bridge.sources.interleave import THREADS
 
 _ROWS = 2**16
 

@@ -25,6 +25,7 @@ class Events:
     width: int = 0
     height: int = 0
     message_starts: Array | None = None
+    _is_sorted: bool | None = field(default=None, init=False, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.t_ns)
@@ -32,6 +33,13 @@ class Events:
     def __getitem__(self, rows: slice | Array) -> "Events":
         columns = (self.t_ns[rows], self.x[rows], self.y[rows], self.p[rows])
         return Events(*columns, self.width, self.height)
+
+    @property
+    def is_sorted(self) -> bool:
+        """Each step of the pipeline asks, so the stamps must not change after the first."""
+        if self._is_sorted is None:
+            self._is_sorted = bool((self.t_ns[1:] >= self.t_ns[:-1]).all())
+        return self._is_sorted
 
     @staticmethod
     def concatenate(parts: Sequence["Events"]) -> "Events":
@@ -163,6 +171,13 @@ def span_ns(sample: Timed) -> tuple[int, int]:
     if isinstance(sample, Snapshot):
         return sample.stamp_ns, sample.stamp_ns
     return int(sample.t_ns[0]), int(sample.t_ns[-1])
+
+
+def extent_ns(sample: Timed) -> tuple[int, int]:
+    """Return the earliest and the latest stamp of a sample that is not empty."""
+    if isinstance(sample, Snapshot) or (isinstance(sample, Events) and sample.is_sorted):
+        return span_ns(sample)
+    return int(sample.t_ns.min()), int(sample.t_ns.max())
 
 
 def size_of(sample: Timed) -> int:

@@ -5,6 +5,10 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol
 
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+THREADS = min(CORES, 8)
+"""The size of a pool of threads. Each holds its own share of the work in memory."""
+
 
 class Pending(Protocol):
     def done(self) -> bool: ...
@@ -37,7 +41,7 @@ class Threads(ThreadPoolExecutor):
     """Suits long library calls, which let go of the GIL."""
 
     def __init__(self) -> None:
-        self.backlog = min(4, os.cpu_count() or 1)
+        self.backlog = THREADS
         super().__init__(self.backlog, "encode")
 
     def close(self) -> None:

@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 # Calls and results pass through shared memory, of which only the pages in use count.
 _SLOTS, _SLOT_BYTES = 4, 16 * 2**20
+_AT_FIRST = 2
 _READY, _DONE, _FAILED = b"rdf"
 _START = "import sys; sys.path[:] = sys.argv[4:]; from {} import serve; serve(*sys.argv[1:4])"
 
@@ -50,32 +51,40 @@ class Job:
 class Helpers:
     """An executor for one thread. ``module`` is imported ahead, while the caller gets ready too.
 
-    With a ``count`` of 0, each call runs at once. A call's arrays are only lent to it: it must not
-    keep them, nor return views of them.
+    Up to ``count`` processes start as the work calls for them. With 0, each call runs at once.
+    A call's arrays are only lent to it: it must not keep them, nor return views of them.
     """
 
     def __init__(self, count: int, module: str = __name__) -> None:
         self.backlog = 2 * _SLOTS * count
         """How many unclaimed results keep every process busy."""
         self._helpers: list[_Helper] = []
-        try:
-            for _ in range(count):
-                self._helpers.append(_Helper(module))
-        except OSError as error:
-            log.warning("Cannot start a helper process (%s). Going on without it.", error)
+        self._count, self._module = count, module
+        for _ in range(min(count, _AT_FIRST)):
+            self._start()
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any) -> Job:
         job = Job(partial(function, *arguments))
         for helper in self._helpers:
             helper.collect(wait=False)
         roomy = [helper for helper in self._helpers if helper.free_slots]
+        if not roomy and len(self._helpers) < self._count and all(h.is_busy for h in self._helpers):
+            self._start()
         if not (roomy and max(roomy, key=lambda helper: len(helper.free_slots)).take(job)):
             job.result()
         return job
 
     def close(self) -> None:
+        self._count = 0
         while self._helpers:
             self._helpers.pop().close()
+
+    def _start(self) -> None:
+        try:
+            self._helpers.append(_Helper(self._module))
+        except OSError as error:
+            self._count = 0
+            log.warning("Cannot start a helper process (%s). Going on without it.", error)
 
 
 class _Helper:
@@ -100,6 +109,11 @@ class _Helper:
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
             )
+
+    @property
+    def is_busy(self) -> bool:
+        """It is not while it starts, nor once it has ended."""
+        return bool(self._jobs)
 
     def take(self, job: Job) -> bool:
         slot = self.free_slots[-1]

@@ -1,7 +1,6 @@
 """Streams that are stored apart, read side by side as one recording."""
 
 import heapq
-import os
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
@@ -27,11 +26,11 @@ from mvsec_bridge.model.samples import (
 )
 from mvsec_bridge.model.settings import Span, ns_to_seconds
 from mvsec_bridge.model.streams import STREAMS
+from mvsec_bridge.runtime.executors import THREADS
 from mvsec_bridge.sources.turns import with_turns
 
 _STEP_NS = 200_000_000
 _BATCH_BYTES = 4 * 2**20
-THREADS = min(os.cpu_count() or 1, 8)
 _MOST_CUTS = 4096
 _LONGEST_FLOW_NS = 1_000_000_000
 

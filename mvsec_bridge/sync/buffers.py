@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mvsec_bridge.model.samples import Array, Events, Poses, Snapshot, size_bytes
+from mvsec_bridge.model.samples import Array, Events, Poses, Snapshot, extent_ns, size_bytes
 from mvsec_bridge.sync.match import NEAR_NS, Match
 from mvsec_bridge.sync.poses import PoseTrack, is_valid
 
@@ -176,7 +176,7 @@ class EventPackets(Buffer):
         self._closed_ns: int | None = None
 
     def add(self, sample: Events, closed_ns: int | None) -> int:
-        first_ns, last_ns = int(sample.t_ns.min()), int(sample.t_ns.max())
+        first_ns, last_ns = extent_ns(sample)
         self.note([last_ns], closed_ns)
         self._packets.append((first_ns, last_ns, sample))
         self.held_bytes += size_bytes(sample)

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from mvsec_bridge.model.samples import Events, Poses, Snapshot, Timed, span_ns
+from mvsec_bridge.model.samples import Events, Poses, Snapshot, Timed, extent_ns, span_ns
 
 STEP_NS = 1_000_000_000
 """A smaller step between two stamps of a stream is taken as it stands, forward or back."""
@@ -102,7 +102,8 @@ def _split(sample: Timed) -> list[tuple[Timed, int]]:
     if isinstance(sample, Snapshot):
         return [(sample, 1)]
     t_ns, cuts = sample.t_ns, []
-    if int(t_ns.max()) - int(t_ns.min()) > STEP_NS:
+    earliest_ns, latest_ns = extent_ns(sample)
+    if latest_ns - earliest_ns > STEP_NS:
         steps_ns = np.diff(t_ns)
         if np.count_nonzero((steps_ns < -STEP_NS) | (steps_ns > LONGEST_GAP_NS)) > _MAX_WILD_STEPS:
             return []

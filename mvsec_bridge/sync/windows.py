@@ -9,7 +9,7 @@ from mvsec_bridge.model.samples import Events
 
 def in_time_order(events: Events) -> Events:
     """Return the events stably sorted by time, without copying if they already are."""
-    if np.all(events.t_ns[1:] >= events.t_ns[:-1]):
+    if events.is_sorted:
         return events
     return events[np.argsort(events.t_ns, kind="stable")]
 

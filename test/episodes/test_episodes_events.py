@@ -115,13 +115,13 @@ def test_extreme_steps_many_groups_and_full_groups(tmp_path, stamps_ns, live):
 
 
 @pytest.mark.parametrize("count", [255, *range(256, 289), 4093, 2**16 + 1, 2**17 - 1, 2**17])
-def test_pixels_on_both_sides_of_256_take_nine_bits(tmp_path, count):
-    events = random_events(np.zeros(count))
-    events.x, events.y = np.random.default_rng(count).integers(0, 512, (2, count), np.uint16)
+def test_pixels_at_random_take_nine_or_ten_bits(tmp_path, count):
+    events, rng = random_events(np.zeros(count)), np.random.default_rng(count)
+    events.x, events.y = (rng.integers(0, size, count, np.uint16) for size in (512, 1024))
     path = shard(tmp_path, [events])
-    if count >= 256:
-        stored = pq.read_metadata(path).row_group(0).column(2).total_compressed_size
-        assert stored <= count * 9 / 8 + 80
+    for at, bits in ((2, 9), (3, 10)) if count >= 256 else ():
+        stored = pq.read_metadata(path).row_group(0).column(at).total_compressed_size
+        assert stored <= count * bits / 8 + 80
     assert_readers_agree(path, events)
 
 

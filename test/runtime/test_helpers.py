@@ -207,3 +207,19 @@ def test_jobs_share_the_cores(monkeypatch, cores, jobs, count):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores))
     with helpers_for(jobs) as helpers:
         assert len(helpers._helpers) == count
+
+
+def test_more_helpers_start_only_while_the_others_are_full():
+    with closing(Helpers(3)) as helpers:
+        helper_pid(helpers)
+        for _ in range(50):
+            helpers.submit(os.getpid).result()
+        assert len(helpers._helpers) == 2
+
+        def is_third_up():
+            for job in [helpers.submit(time.sleep, 0.005) for _ in range(20)]:
+                job.result()
+            return len(helpers._helpers) == 3
+
+        wait_for(is_third_up)
+        assert is_third_up()

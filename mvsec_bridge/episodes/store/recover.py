@@ -132,4 +132,4 @@ def _note_newer_times(manifest: Manifest, reader: ShardReader) -> None:
             if record.last_ns is not None:
                 t_ns = t_ns[(t_ns > record.last_ns) & (t_ns - LONGEST_GAP_NS < record.last_ns)]
             if len(t_ns):
-                note_times(record, t_ns)
+                note_times(record, t_ns, int(t_ns.min()), int(t_ns.max()))

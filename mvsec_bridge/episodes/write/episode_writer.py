@@ -15,7 +15,16 @@ from mvsec_bridge.episodes.write.placeholders import fill_placeholders
 from mvsec_bridge.episodes.write.shard_files import Mode
 from mvsec_bridge.episodes.write.tables import EventTable, FrameEncoder, FrameTable, Place, RowTable
 from mvsec_bridge.model.messages import RawMessage
-from mvsec_bridge.model.samples import Array, Events, Image, Snapshot, Timed, size_bytes, size_of
+from mvsec_bridge.model.samples import (
+    Array,
+    Events,
+    Image,
+    Snapshot,
+    Timed,
+    extent_ns,
+    size_bytes,
+    size_of,
+)
 from mvsec_bridge.runtime.lanes import Lanes, Workplace
 
 if TYPE_CHECKING:
@@ -63,7 +72,8 @@ class EpisodeWriter:
         if outlier:
             record.outliers += size_of(sample)
         else:
-            note_times(record, sample.stamp_ns if isinstance(sample, Snapshot) else sample.t_ns)
+            t_ns = sample.stamp_ns if isinstance(sample, Snapshot) else sample.t_ns
+            note_times(record, t_ns, *extent_ns(sample))
         if isinstance(sample, Events) and sample.width:
             record.width, record.height = sample.width, sample.height
         elif isinstance(sample, Image) and not record.width:
@@ -88,7 +98,7 @@ class EpisodeWriter:
         record = self.manifest.record("frames")
         record.received += 1
         record.written += 1
-        note_times(record, stamp_ns)
+        note_times(record, stamp_ns, stamp_ns, stamp_ns)
         self._submit("frames", partial(self._table("frames").add, frame, row_bytes), held_bytes)
 
     @property
@@ -214,12 +224,11 @@ class EpisodeWriter:
         return self._tables[name]
 
 
-def note_times(record: StreamRecord, t_ns: Array | int) -> None:
+def note_times(record: StreamRecord, t_ns: Array | int, first_ns: int, last_ns: int) -> None:
+    """Take one stamp or several, with the earliest and the latest."""
     if isinstance(t_ns, np.ndarray):
         record.activity.add(t_ns, record.last_ns)
-        first_ns, last_ns = int(t_ns.min()), int(t_ns.max())
     else:
-        first_ns = last_ns = int(t_ns)
-        record.activity.add_one(first_ns, record.last_ns)
+        record.activity.add_one(t_ns, record.last_ns)
     record.first_ns = first_ns if record.first_ns is None else min(record.first_ns, first_ns)
     record.last_ns = last_ns if record.last_ns is None else max(record.last_ns, last_ns)

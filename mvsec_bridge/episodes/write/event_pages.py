@@ -21,8 +21,8 @@ from mvsec_bridge.parquet.zstd_blocks import MAX_BLOCK_BYTES, bit_block, closing
 BLOCK = 4096
 # Above this many events a second, packing them is most of the work.
 _HIGH_RATE = 4_000_000
-# From this share of the rarer value on, high bytes of 0 and 1 are smallest as plain bits.
-_EVEN_SHARE = 1 / 7
+# By the bits of a high byte: where this share differ from the last, plain bits are as small.
+_CHANGING_SHARE = {1: 0.2, 2: 0.45}
 _LEAST_BITS = 256
 
 
@@ -50,14 +50,18 @@ class _Zstd(_Codec):
             """Each plane ends a block, and so gets a code of its own."""
             return frame.compress(plane.data) + frame.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
 
-        pack_high = bit_block if _are_even_bits(high) else block
-        return block(low) + pack_high(high) + closing_zeros(2 * len(low))
+        low_block = block(low)
+        packed = bit_block(high, bits) if (bits := _plain_bits(high)) else block(high)
+        return b"".join([low_block, packed, closing_zeros(2 * len(low))])
 
 
-def _are_even_bits(plane: Array) -> bool:
-    if not _LEAST_BITS <= len(plane) <= MAX_BLOCK_BYTES or plane.max() > 1:
-        return False
-    return _EVEN_SHARE < int(np.count_nonzero(plane)) / len(plane) < 1 - _EVEN_SHARE
+def _plain_bits(plane: Array) -> int:
+    """Return the width in which to store a plane bit by bit, or 0 if a search would pay."""
+    bits = int(plane.max()).bit_length() if _LEAST_BITS <= len(plane) <= MAX_BLOCK_BYTES else 0
+    if bits not in _CHANGING_SHARE:
+        return 0
+    changes = np.count_nonzero(plane[1:] != plane[:-1])
+    return bits if changes > _CHANGING_SHARE[bits] * len(plane) else 0
 
 
 _ENCODINGS = [pages.DELTA_BINARY_PACKED] * 2 + [pages.BYTE_STREAM_SPLIT] * 2 + [pages.PLAIN]

@@ -1,8 +1,8 @@
 """One shard while it is being written, and how it is finished from its journal after a crash."""
 
 import os
-import sys
 from abc import ABC, abstractmethod
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import xxhash
 
 from mvsec_bridge.episodes.format.frame_cells import to_cells
-from mvsec_bridge.episodes.format.layout import hidden, publish
+from mvsec_bridge.episodes.format.layout import hidden, publish, sync
 from mvsec_bridge.episodes.format.sample_columns import to_events
 from mvsec_bridge.episodes.format.tables import TABLES
 from mvsec_bridge.episodes.write.event_pages import event_group
@@ -68,6 +68,9 @@ class ShardFile(ABC):
         self._working.unlink(missing_ok=True)
         self._file = pa.OSFile(bytes(self._working), "wb")
         self._journal = Journal(hidden(path, "journal")) if mode.journal else None
+        self._disk = ThreadPoolExecutor(1, "sync")
+        self._syncing: Future[None] | None = None
+        self._sent_bytes = 0
 
     @property
     def size(self) -> int:
@@ -90,6 +93,8 @@ class ShardFile(ABC):
     def close(self) -> None:
         """Give the shard its name. A subclass writes the footer first."""
         self._close_files()
+        if self._syncing:
+            self._syncing.result()
         publish(self._working, self.path)
         hidden(self.path, "journal").unlink(missing_ok=True)
 
@@ -97,7 +102,18 @@ class ShardFile(ABC):
         """Stop after a failure, and leave what ``recover`` can use."""
         self._close_files()
 
+    def _start_writeback(self) -> None:
+        """Let the disk work meanwhile, or closing would have to wait for the whole shard."""
+        if self._journal or self._file.tell() - self._sent_bytes < _WRITEBACK_BYTES:
+            return
+        if self._syncing:
+            if not self._syncing.done():
+                return
+            self._syncing.result()
+        self._syncing, self._sent_bytes = self._disk.submit(sync, self._working), self._file.tell()
+
     def _close_files(self) -> None:
+        self._disk.shutdown()
         self._file.close()
         if self._journal:
             self._journal.close()
@@ -134,6 +150,7 @@ class RowFile(ShardFile):
     def _write_group(self) -> None:
         if self._batches:
             self._writer.write_table(pa.Table.from_batches(self._batches))
+            self._start_writeback()
             self.groups += 1
         self._batches, self.waiting_bytes = [], 0
 
@@ -173,7 +190,6 @@ class PageFile(ShardFile):
     def __init__(self, path: Path, episode_id: int, mode: Mode) -> None:
         super().__init__(path, episode_id, mode)
         self._entries: list[bytes] = []
-        self._sent_bytes = 0
         self._file.write(pages.MAGIC)
 
     def write(self, group: Group) -> None:
@@ -187,15 +203,6 @@ class PageFile(ShardFile):
         self._entries.append(entry)
         self.rows += group.rows
         self.groups += 1
-
-    def _start_writeback(self) -> None:
-        """Let the disk work meanwhile, or closing would have to wait for the whole shard."""
-        size = self._file.tell() - self._sent_bytes
-        if size >= _WRITEBACK_BYTES and not self._journal and sys.platform == "linux":
-            with self._working.open("rb") as file:  # Older pyarrow gives no descriptor of its own.
-                # Pages that are not on disk yet are sent there, and stay in the cache.
-                os.posix_fadvise(file.fileno(), self._sent_bytes, size, os.POSIX_FADV_DONTNEED)
-            self._sent_bytes += size
 
     def copy(self, rows: pa.Table) -> None:
         if self._spec.holds == "frames":

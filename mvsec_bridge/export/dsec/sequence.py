@@ -16,7 +16,8 @@ from mvsec_bridge.export.frames import Progress, event_counts, pictures, pixels_
 from mvsec_bridge.geometry.carry import SEMI_DENSE_PX, carry_depth
 from mvsec_bridge.model.samples import Flow, Image, Timed
 from mvsec_bridge.model.streams import SIDES, Kind, stream_of
-from mvsec_bridge.sources.interleave import THREADS, run_ahead
+from mvsec_bridge.runtime.executors import THREADS
+from mvsec_bridge.sources.interleave import run_ahead
 from mvsec_bridge.sync.association import pair_stamps
 
 log = logging.getLogger(__name__)

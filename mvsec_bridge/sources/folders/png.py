@@ -4,8 +4,9 @@ import struct
 from collections.abc import Iterator
 from typing import Any
 
+import cv2
 import numpy as np
-from isal import isal_zlib
+from isal import igzip_lib, isal_zlib
 
 from mvsec_bridge.model.samples import Array
 from mvsec_bridge.wire.faults import DamagedPictureError
@@ -32,15 +33,17 @@ def read_picture(picture: bytes) -> Array:
     width, height = struct.unpack_from(">II", picture, len(PNG_START))
     check_image_size(width, height)
     start, packed = _find_rows(memoryview(picture))
-    inflater = isal_zlib.decompressobj()
+    pixel = _PIXELS.get(picture[24:29])
+    pixel_bytes = _MOST_BYTES_A_PIXEL if pixel is None else pixel.itemsize
+    # A zlib object would copy its result again and again as that grows, with the GIL held.
+    inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
     try:
         # The spare pixel of each row covers its filter bytes, also where it is interlaced.
-        rows = inflater.decompress(packed, (width + 1) * (height + 1) * _MOST_BYTES_A_PIXEL)
+        rows = inflater.decompress(packed, (width + 1) * (height + 1) * pixel_bytes)
     except isal_zlib.error as error:  # type: ignore[misc]  # isal's stub declares an instance.
         raise DamagedPictureError(f"the {width}×{height} picture is damaged: {error}") from None
     if not inflater.eof:
         raise DamagedPictureError(f"the {width}×{height} picture is cut short, or overlong")
-    pixel = _PIXELS.get(picture[24:29])
     if pixel is not None and width and len(rows) == height * (1 + width * pixel.itemsize) > 0:
         table = np.frombuffer(rows, np.uint8).reshape(height, -1)
         if (table[:, 0] == _SUB_FILTER).all():
@@ -53,18 +56,15 @@ def read_picture(picture: bytes) -> Array:
 def _summed(steps: Array, pixel_bytes: int) -> Array:
     """Undo the filter that OpenCV writes, in which each byte is its step from the pixel before.
 
-    Sums over doubling distances use vector instructions, which libpng and ``cumsum`` do not.
+    An integral image uses vector instructions, which libpng and ``cumsum`` do not.
     """
     sums = np.empty(steps.shape, np.uint8)
     rows = _CACHED_BYTES // steps.shape[1] + 1
     for start in range(0, len(steps), rows):
-        done = steps[start : start + rows].copy()
-        spare, reach = np.empty_like(done), pixel_bytes
-        while reach < steps.shape[1]:
-            spare[:, :reach] = done[:, :reach]
-            np.add(done[:, reach:], done[:, :-reach], out=spare[:, reach:])
-            done, spare, reach = spare, done, 2 * reach
-        sums[start : start + rows] = done
+        block = steps[start : start + rows]
+        areas = cv2.integral(block.reshape(len(block), -1, pixel_bytes)).astype(np.uint8)
+        areas = areas.reshape(len(block) + 1, -1)[:, pixel_bytes:]
+        np.subtract(areas[1:], areas[:-1], out=sums[start : start + rows])
     return sums
 
 
@@ -78,18 +78,18 @@ def _without_compression(opening: bytes, rows: bytes) -> bytes:
     return b"".join([opening, head, *parts, struct.pack(">I", checksum), _END])
 
 
-def _find_rows(png: memoryview) -> tuple[int, bytearray]:
+def _find_rows(png: memoryview) -> tuple[int, bytes]:
     """Return where the first IDAT chunk starts, and the content of them all."""
-    start, offset, packed = 0, _HEADER_BYTES, bytearray()
+    start, offset, parts = 0, _HEADER_BYTES, []
     while offset + 8 <= len(png):
         size, kind = struct.unpack_from(">I4s", png, offset)
         if kind == b"IDAT":
             start = start or offset
-            packed += png[offset + 8 : offset + 8 + size]
+            parts.append(png[offset + 8 : offset + 8 + size])
         elif start or not kind.isalpha():
             break
         offset += size + 12
-    return start, packed
+    return start, b"".join(parts)
 
 
 def _stored(rows: memoryview) -> Iterator[bytes | memoryview]:

@@ -117,8 +117,10 @@ class _MicrosecondRows(Rows):
         self.info = TopicInfo(name, type_of(arrays[0]), count, *ends)
 
     def _in_ns(self, times: Array) -> tuple[Array, None]:
-        is_narrow = times.itemsize <= 4
-        largest_us = 2**32 if is_narrow else max(int(times.max()), -int(times.min()))
+        largest_us = 2**32
+        # As unsigned, a negative time is huge too, so one pass mostly settles it.
+        if times.itemsize > 4 and times.view(times.dtype.byteorder + "u8").max() > largest_us:
+            largest_us = max(int(times.max()), -int(times.min()))
         if largest_us + abs(self._offset_us) >= _LATEST_US:
             raise ValueError("a time is too large to be microseconds")
         t_ns = np.multiply(times, 1000, dtype=np.int64, casting="unsafe")
