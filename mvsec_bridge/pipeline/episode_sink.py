@@ -8,6 +8,7 @@ from typing import Any
 
 from mvsec_bridge.episodes.format.latched import latch
 from mvsec_bridge.episodes.format.manifest import PAUSED, Ledger, Manifest
+from mvsec_bridge.episodes.format.tables import TableSpec
 from mvsec_bridge.episodes.write.episode_writer import EpisodeWriter
 from mvsec_bridge.episodes.write.writer import DatasetWriter
 from mvsec_bridge.geometry.lidar.timing import LidarTiming
@@ -31,6 +32,7 @@ from mvsec_bridge.pipeline.frame_job import FrameJob, PlacedMatch
 from mvsec_bridge.pipeline.render import Renderer
 from mvsec_bridge.pipeline.schedule import Schedule
 from mvsec_bridge.pipeline.sinks import Gravity
+from mvsec_bridge.runtime.lanes import Workplace
 from mvsec_bridge.sync.match import Match
 
 # A stream this far from the frames is on another clock, so its stamps cannot choose an episode.
@@ -72,7 +74,7 @@ class EpisodeSink:
         self._writer, self._schedule, self._tick = writer, schedule, tick
         self._plan = plan = renderer.plan
         self._frame_job = FrameJob(renderer)
-        self._gravity = gravity
+        self._gravity, self._sweep_bytes = gravity, 0
         self._lidar_timing = LidarTiming(plan.settings.max_pose_gap_ns, live)
         self._cuts = Cuts(plan.settings.episode_seconds_ns, [paused])
         self._episodes: dict[float, EpisodeWriter] = {}
@@ -100,6 +102,8 @@ class EpisodeSink:
         if self.is_replaying or not size_of(sample):
             return
         self._last_sample_s = time.monotonic()
+        if isinstance(sample, Cloud):
+            self._sweep_bytes = max(self._sweep_bytes, size_bytes(sample))
         first_ns, last_ns = span_ns(sample)
         if not outlier:
             self._newest_ns[stream] = max(last_ns, self._newest_ns.get(stream, last_ns))
@@ -200,8 +204,11 @@ class EpisodeSink:
         for episode_id, manifest in manifests.items():
             self._latched = dict(manifest.latched)
             self._episodes[mark.starts_ns[episode_id]] = self._writer.begin(
-                self._plan, self._schedule.workplace, self._frame_job, manifest
+                self._plan, self._workplace, self._frame_job, manifest
             )
+
+    def _workplace(self, table: TableSpec, manifest: Manifest) -> Workplace:
+        return self._schedule.workplace(table, manifest, self._sweep_bytes)
 
     def _add_frame(self, episode: EpisodeWriter, match: Match) -> None:
         manifest = episode.manifest
@@ -294,7 +301,7 @@ class EpisodeSink:
             if self._cuts.at(start_ns).paused:
                 return None
             self._episodes[start_ns] = self._writer.begin(
-                self._plan, self._schedule.workplace, self._frame_job
+                self._plan, self._workplace, self._frame_job
             )
             self._episodes[start_ns].manifest.latched = dict(self._latched)
             self._episode_ids.append(self._episodes[start_ns].manifest.episode_id)

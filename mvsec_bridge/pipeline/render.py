@@ -2,27 +2,42 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
+from itertools import count
 
 import numpy as np
 
 from mvsec_bridge.geometry.flow import reproject_depth
 from mvsec_bridge.geometry.lidar.depth import LidarDepth
-from mvsec_bridge.geometry.view import View, views_of
+from mvsec_bridge.geometry.view import View, make_views, views_of
+from mvsec_bridge.model.calibration import Calibration
 from mvsec_bridge.model.plan import Plan
 from mvsec_bridge.model.row import Row
 from mvsec_bridge.model.samples import Array, Image
 from mvsec_bridge.model.streams import CAMERAS, SIDES, STREAMS, stream_of
 from mvsec_bridge.sync.match import Match
 
+_numbers = count()
+
+
+def _lidar_depth(
+    calibration: Calibration, rectify: bool, window_ns: int, _copy_of: int | None
+) -> LidarDepth:
+    return LidarDepth(calibration, make_views(calibration, rectify), window_ns)
+
+
+# The copies of one renderer that a helper gets share the sweeps that it has prepared.
+_shared_lidar_depth = lru_cache(1)(_lidar_depth)
+
 
 class Renderer:
-    """Any thread may call it. Without lidar depth, it can also be sent to another process.
+    """Any thread may call it, and it can be sent to another process.
 
     A sink that needs only part of a row, as an output topic does, asks for that part alone.
     """
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+    def __init__(self, plan: Plan, copy_of: int | None = None) -> None:
+        self.plan, self._copy_of, self._number = plan, copy_of, next(_numbers)
         self.views: dict[str, View] = views_of(plan)
         self._lidar_depth: LidarDepth | None = None
         self._lidar_window_ns: int | None = None
@@ -32,11 +47,13 @@ class Renderer:
         """Live, a plan may gain its lidar, or the poses that widen the lidar's window."""
         calibration, window_ns = self.plan.rig.calibration, self.plan.lidar_window_ns
         if calibration and window_ns is not None and window_ns != self._lidar_window_ns:
-            self._lidar_depth = LidarDepth(calibration, self.views, window_ns)
+            make = _lidar_depth if self._copy_of is None else _shared_lidar_depth
+            rectify = self.plan.settings.rectify
+            self._lidar_depth = make(calibration, rectify, window_ns, self._copy_of)
             self._lidar_window_ns = window_ns
 
-    def __reduce__(self) -> tuple[type, tuple[Plan]]:
-        return Renderer, (self.plan.stored(),)
+    def __reduce__(self) -> tuple[type, tuple[Plan, int]]:
+        return Renderer, (self.plan.stored(), self._number)
 
     def render(self, matches: Sequence[Match]) -> list[Row]:
         """Return a row for each match. Their pictures are rectified together, which is quicker."""
@@ -66,11 +83,13 @@ class Renderer:
     def depth(self, match: Match, side: str) -> Image | None:
         """Return float32 metres, under the stamp at which they hold."""
         if self._lidar_depth is not None and match.clouds:
-            if side not in match.projected:
-                track = None if match.track is None else match.track.moved(self.plan.T_pose_cam)
-                depth = self._lidar_depth.depth(side, match.stamp_ns, match.clouds, track)
-                match.projected[side] = depth
-            return match.projected[side]
+            made = match.projected
+            if side not in made:
+                if "sweeps" not in made:
+                    track = None if match.track is None else match.track.moved(self.plan.T_pose_cam)
+                    made["sweeps"] = self._lidar_depth.place(match.stamp_ns, match.clouds, track)
+                made[side] = self._lidar_depth.depth(side, made["sweeps"])
+            return made[side]
         stream, view = self.plan.depth_streams.get(side, ""), self.views[side]
         if (depth := _picture(match, stream)) is None:
             return None

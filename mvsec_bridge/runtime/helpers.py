@@ -25,7 +25,7 @@ from mvsec_bridge.runtime.process_tuning import tune_process
 log = logging.getLogger(__name__)
 
 # Calls and results pass through shared memory, of which only the pages in use count.
-_SLOTS, _SLOT_BYTES = 4, 16 * 2**20
+_SLOTS, _SLOT_BYTES = 4, 32 * 2**20
 _AT_FIRST = 2
 _READY, _DONE, _FAILED = b"rdf"
 _START = "import sys; sys.path[:] = sys.argv[4:]; from {} import serve; serve(*sys.argv[1:4])"

@@ -1,13 +1,21 @@
 """What a synchroniser gathers for one frame time."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
-from mvsec_bridge.model.samples import Cloud, Events, Image, Snapshot
+from mvsec_bridge.model.samples import Cloud, Events, Snapshot
 from mvsec_bridge.sync.poses import PoseTrack
 from mvsec_bridge.sync.windows import cut_window
 
 NEAR_NS = 25_000_000
 """Events this close to a frame are drawn over it."""
+
+
+class _Local(dict[str, Any]):
+    """It is too large to send, so another process gets it empty."""
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Local, ()
 
 
 @dataclass(slots=True)
@@ -27,8 +35,8 @@ class Match:
     """The height and width of the left camera's pictures, once they are known."""
     image_bits: dict[str, int] = field(default_factory=dict)
     """By stream, the bits in use in a 16-bit camera image. It is 0 while all have been black."""
-    projected: dict[str, Image | None] = field(default_factory=dict)
-    """By side, the depth that ``clouds`` gave, which is too costly to compute for each sink."""
+    projected: _Local = field(default_factory=_Local)
+    """What a renderer has made of ``clouds``, which is too costly to make for each sink."""
 
     def window(self, side: str) -> Events:
         """Return the raw events from the previous frame time up to this one. Live only."""

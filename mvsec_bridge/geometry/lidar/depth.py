@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,8 +45,17 @@ class _Eye:
         )
 
 
+class Placed(NamedTuple):
+    """Sweeps, with their transforms to the left camera and their stamps after the moment's."""
+
+    stamp_ns: int
+    sweeps: Sequence[Sweep]
+    T_left_sweeps: Array
+    ages_s: Array
+
+
 class LidarDepth:
-    """``depth`` depends on its arguments alone, and may be called from several threads."""
+    """Serves the sweeps of one run of the clock. Several threads may call it."""
 
     def __init__(self, calibration: Calibration, views: Mapping[str, View], window_ns: int) -> None:
         if calibration.T_left_lidar is None:
@@ -63,20 +73,17 @@ class LidarDepth:
         # With the seam behind the cameras, what they see of a sweep is one run of its sectors.
         ahead_x, ahead_y = self._T_left_lidar[2, :2]
         self._seam_rad = float(np.arctan2(-ahead_y, -ahead_x))
-        self._scans: dict[tuple[Cloud, int], Scan] = {}
+        self._scans: dict[tuple[int, ...], Scan] = {}
         self._lock = threading.Lock()
 
-    def depth(
-        self, side: str, stamp_ns: int, clouds: Sequence[Cloud], track: PoseTrack | None
-    ) -> Image | None:
-        """Return float32 metres at ``stamp_ns``, or None if no sweep or no calibration serves.
+    def place(
+        self, stamp_ns: int, clouds: Sequence[Cloud], track: PoseTrack | None
+    ) -> Placed | None:
+        """Return the sweeps for both cameras' depth at ``stamp_ns``, or None if none serves.
 
         ``track`` holds the raw left camera's poses. Where it has none, the nearest sweep is used
         alone and as measured, under its own stamp.
         """
-        eye = self._eyes.get(side)
-        if eye is None or not clouds:
-            return None
         period_ns = spin_period_ns(np.array([cloud.stamp_ns for cloud in clouds]))
         clouds = sorted(clouds, key=lambda cloud: abs(cloud.stamp_ns - stamp_ns))
         sizes = np.cumsum([len(cloud.points) for cloud in clouds])
@@ -86,25 +93,29 @@ class LidarDepth:
             scans = self._cached_scans(clouds, period_ns, stamp_ns)
             sweeps, T_left_sweeps, used = self._place(scans, stamp_ns, track)
             if sweeps:
-                return Image(stamp_ns, _render(eye, sweeps, T_left_sweeps, ages_s[used]))
+                return Placed(stamp_ns, sweeps, T_left_sweeps, ages_s[used])
         if abs(clouds[0].stamp_ns - stamp_ns) > _SINGLE_SWEEP_NS:
             return None
         (scan,) = self._cached_scans(clouds[:1], period_ns, stamp_ns)
         sweep = scan.deskewed(np.tile(np.eye(4), (KNOTS, 1, 1)))
-        depth_m = _render(eye, [sweep], self._T_left_lidar[None], ages_s[:1])
-        return Image(clouds[0].stamp_ns, depth_m)
+        return Placed(clouds[0].stamp_ns, [sweep], self._T_left_lidar[None], ages_s[:1])
+
+    def depth(self, side: str, placed: Placed | None) -> Image | None:
+        """Return float32 metres, or None without sweeps or without this camera's place."""
+        eye = self._eyes.get(side)
+        return Image(placed.stamp_ns, _render(eye, *placed[1:])) if eye and placed else None
 
     def _cached_scans(self, clouds: Sequence[Cloud], period_ns: int, stamp_ns: int) -> list[Scan]:
+        """A cloud is known by its numbers, as another process gets a new copy with each job."""
+        keys = [(cloud.stamp_ns, cloud.index, len(cloud.points), period_ns) for cloud in clouds]
         with self._lock:
             reach_ns = self._window_ns + _CACHE_MARGIN_NS
-            scans = {
-                k: v for k, v in self._scans.items() if abs(k[0].stamp_ns - stamp_ns) <= reach_ns
-            }
-            for cloud in clouds:
-                if (cloud, period_ns) not in scans:
-                    scans[cloud, period_ns] = Scan(cloud, period_ns, self._seam_rad)
+            scans = {k: v for k, v in self._scans.items() if abs(k[0] - stamp_ns) <= reach_ns}
+            for key, cloud in zip(keys, clouds, strict=True):
+                if key not in scans:
+                    scans[key] = Scan(cloud, period_ns, self._seam_rad)
             self._scans = scans
-            return [scans[cloud, period_ns] for cloud in clouds]
+            return [scans[key] for key in keys]
 
     def _place(
         self, scans: Sequence[Scan], stamp_ns: int, track: PoseTrack
@@ -144,10 +155,10 @@ def _render(eye: _Eye, sweeps: Sequence[Sweep], T_left_sweeps: Array, ages_s: Ar
     edges = np.append(0, np.cumsum(ends - firsts)).tolist()
     columns = list(map(slice, edges, edges[1:]))
 
-    points_m = np.empty((3, edges[-1]), np.float32)
-    for number, T in enumerate(T_view_sweeps[:, :3].astype(np.float32)):
+    points = np.empty((3, edges[-1]), np.float32)
+    for number, T in enumerate((eye.visibility.T_points_view @ T_view_sweeps).astype(np.float32)):
         run = sweeps[number].points[:, firsts[number] : ends[number]]
-        np.matmul(T, run, out=points_m[:, columns[number]])
+        np.matmul(T, run, out=points[:, columns[number]])
 
     times_s = (np.array([sweep.times_s for sweep in sweeps]) * in_view).sum(axis=1)
     ages_s = ages_s + times_s / np.maximum(counts, 1)
@@ -158,4 +169,4 @@ def _render(eye: _Eye, sweeps: Sequence[Sweep], T_left_sweeps: Array, ages_s: Ar
     ):
         if distances_s.min() <= _WITNESS_S and len(sweeps) > 1:
             witnesses.append(columns[distances_s.argmin()])
-    return eye.visibility.depth(points_m, witnesses)
+    return eye.visibility.depth(points, witnesses)

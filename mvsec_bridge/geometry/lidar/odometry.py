@@ -28,8 +28,10 @@ _MOST_POINTS = 4000
 _RANGE_IN_VOXELS = 10
 _VOXEL_M = (0.25, 1.5)
 _ROUGH_STEPS = 10
-# For each step, the share of a voxel beyond which a distance counts as an outlier's.
-_TOLERANCES = (0.3, 0.1, 0.03)
+# The planes do the rest, once a rough step is as small as this share of a voxel.
+_ROUGH_ENOUGH = 0.02
+# For each step: the share of a voxel beyond which a distance is an outlier's, and the points.
+_FINE_STEPS = ((0.3, _MOST_POINTS // 3), (0.1, _MOST_POINTS // 2), (0.03, _MOST_POINTS))
 _RANGE_NOISE_M = 0.02
 _LEAST_FACING = 0.1
 # Indoors the floor often leaves the lidar's view, and a few false planes would then set the height.
@@ -53,8 +55,14 @@ class _Turn:
     def deskewed(self, twist: Array) -> Array:
         """``twist`` is the lidar's angular and linear velocity, in its own frame."""
         x, y, z = twist[:3]
-        velocities = self.points_m @ [(0, z, -y), (-z, 0, x), (y, -x, 0)] + twist[3:]
-        return self.points_m + self.times_s[:, None] * velocities
+        xyz = self.points_m.T
+        velocities = np.array([(0, -z, y), (z, 0, -x), (-y, x, 0)]) @ xyz + twist[3:, None]
+        return (xyz + self.times_s * velocities).T
+
+    def first(self, count: int) -> "_Turn":
+        return _Turn(
+            self.points_m[:count], self.times_s[:count], self.level[:count], self.middle_ns
+        )
 
 
 class LidarOdometry:
@@ -110,12 +118,20 @@ class LidarOdometry:
         if len(points_m) < _FEWEST_POINTS:
             return None
         # Any stride would fall in step with some lidar's rings.
-        some = np.random.default_rng(0).permutation(len(points_m))[:_MOST_POINTS]
+        some = np.random.default_rng(0).choice(
+            len(points_m), min(len(points_m), _MOST_POINTS), False
+        )
         some[0] = offsets_s.argmax()
         middle_ns = round((offsets_s.min() + offsets_s.max()) / 2 * 1e9)
         times_s = offsets_s[some] - middle_ns / 1e9
         level = on_level_surface(points_m)[some]
-        return _Turn(points_m[some].astype(float), times_s, level, cloud.stamp_ns + middle_ns)
+        # Each coordinate lies together in memory, where NumPy is several times as fast.
+        return _Turn(
+            points_m.T.take(some, axis=1).astype(float).T,
+            times_s,
+            level,
+            cloud.stamp_ns + middle_ns,
+        )
 
     def _start(self, first_cloud: Cloud, second: _Turn) -> "_Tracker":
         """The first sweep cannot be de-skewed until the second has told the speed."""
@@ -141,6 +157,7 @@ class _Tracker:
         config = KISSConfig()
         config.mapping.voxel_size = self._planes.voxel_m
         config.registration.max_num_iterations = _ROUGH_STEPS
+        config.registration.convergence_criterion = _ROUGH_ENOUGH * self._planes.voxel_m
         # One thread sums in one order, so that live and offline poses are equal.
         config.registration.max_num_threads = 1
         self._icp: Any = KissICP(config)
@@ -152,7 +169,7 @@ class _Tracker:
         twist = self.twist
         expected = self._pose @ _motion(twist * interval_s)
         sigma_m = self._icp.adaptive_threshold.get_threshold()
-        sparse_m, _ = self._icp.voxelize(turn.deskewed(twist))
+        sparse_m, _ = self._icp.voxelize(np.ascontiguousarray(turn.deskewed(twist)))
         pose = self._icp.registration.align_points_to_map(
             sparse_m, self._icp.local_map, expected, 3 * sigma_m, sigma_m
         )
@@ -160,8 +177,9 @@ class _Tracker:
         axis = expected[:3, 2]
         pose = np.array(pose)
         pose[:3, 3] -= axis * (axis @ (pose - expected)[:3, 3])
-        for tolerance in _TOLERANCES:
-            pose = self._refined(pose, expected, turn, twist, tolerance * self._planes.voxel_m)
+        for tolerance, count in _FINE_STEPS:
+            tolerance_m = tolerance * self._planes.voxel_m
+            pose = self._refined(pose, expected, turn.first(count), twist, tolerance_m)
             step = np.linalg.inv(self._pose) @ pose
             twist = np.append(cv2.Rodrigues(step[:3, :3])[0], step[:3, 3]) / interval_s
         self._icp.adaptive_threshold.update_model_deviation(np.linalg.inv(expected) @ pose)
@@ -173,17 +191,16 @@ class _Tracker:
     ) -> Array:
         """Take one Gauss-Newton step. A direction that no plane fixes stays as it is."""
         R, points_m = pose[:3, :3], turn.deskewed(twist)
-        placed_m = points_m @ R.T + pose[:3, 3]
+        placed_m = _placed(points_m, pose)
         rows, normals, distances_m, thickness_m = self._planes.match(placed_m, turn.level)
-        normals = normals @ R
-        J = np.hstack([np.cross(points_m[rows], normals), normals])
-        weights = (1 + (distances_m / tolerance_m) ** 2) ** -2
+        (x, y, z), (a, b, c) = points_m.T.take(rows, axis=1), R.T @ normals.T
+        J = np.array([y * c - z * b, z * a - x * c, x * b - y * a, a, b, c])
+        weights = 1 / (1 + (distances_m / tolerance_m) ** 2) ** 2
         weights /= 1 + (thickness_m / _RANGE_NOISE_M) ** 2
         # One ring that bends round a corner also lies in a plane: one that the lidar sees edge-on.
-        facing = np.einsum("ni,ni->n", points_m[rows], normals)
-        weights *= abs(facing) > _LEAST_FACING * np.linalg.norm(points_m[rows], axis=1)
-        weighted = J.T * weights
-        hessian, gradient = weighted @ J + np.eye(6), weighted @ distances_m
+        weights *= (x * a + y * b + z * c) ** 2 > _LEAST_FACING**2 * (x * x + y * y + z * z)
+        weighted = J * weights
+        hessian, gradient = weighted @ J.T + np.eye(6), weighted @ distances_m
         hessian[5, 5] += _STEADY_CLIMB_POINTS
         gradient[5] += _STEADY_CLIMB_POINTS * (R[:, 2] @ (pose - expected)[:3, 3])
         return pose @ _motion(-np.linalg.solve(hessian, gradient))
@@ -191,8 +208,12 @@ class _Tracker:
     def _accept(self, turn: _Turn, pose: Array, twist: Array) -> None:
         self._pose, self.twist, self._middle_ns = pose, twist, turn.middle_ns
         points_m = turn.deskewed(twist)
-        self._icp.local_map.update(self._icp.voxelize(points_m)[1], pose)
-        self._planes.add(points_m @ pose[:3, :3].T + pose[:3, 3], turn.level)
+        self._icp.local_map.update(self._icp.voxelize(np.ascontiguousarray(points_m))[1], pose)
+        self._planes.add(_placed(points_m, pose), turn.level)
+
+
+def _placed(points_m: Array, pose: Array) -> Array:
+    return (pose[:3, :3] @ points_m.T + pose[:3, 3:]).T
 
 
 def _motion(step: Array) -> Array:

@@ -19,22 +19,30 @@ _COLUMN_RAD = np.radians(1)
 # A column holds up to 8 firings of each ring, so one of these steps leads to the next ring.
 _STEPS_TO_NEXT_RING = (1, 2, 4, 8)
 _LEAST_RING_GAP_RAD = 0.005
+# The distinct entries of a symmetric 4×4, and the one that stands at each of its places.
+_PAIRS = [(i, j) for i in range(4) for j in range(i, 4)]
+_PAIR_AT = np.array([[_PAIRS.index((min(i, j), max(i, j))) for j in range(4)] for i in range(4)])
 
 
 def on_level_surface(points_m: Array) -> Array:
     """Mark the points, N×3 in the lidar's frame, that have no other ring steeply over or under."""
     x, y, z = points_m.T
-    reach_m = np.hypot(x, y)
-    column = np.floor(np.arctan2(y, x) / _COLUMN_RAD)
-    order = np.argsort(column * np.pi + np.arctan2(z, reach_m), kind="stable")
-    column, reach_m, z = column[order], reach_m[order], z[order]
-    level = np.ones(len(order), bool)
+    reach_m = np.sqrt(x * x + y * y)
+    column = ((np.arctan2(y, x) + np.float32(4)) / np.float32(_COLUMN_RAD)).astype(np.int64)
+    elevation = ((np.arctan2(z, reach_m) + np.float32(2)) * np.float32(2**18)).astype(np.int64)
+    # Sorting numbers that end in their index is several times as fast as a stable argsort.
+    order = np.sort(column << 52 | elevation << 32 | np.arange(len(z))) & 2**32 - 1
+    column, reach_m, z = column.take(order), reach_m.take(order), z.take(order)
+    is_steep = np.zeros(len(order), bool)
     for step in _STEPS_TO_NEXT_RING:
         run_m = np.maximum(
             abs(reach_m[step:] - reach_m[:-step]), _LEAST_RING_GAP_RAD * reach_m[step:]
         )
-        steep = (abs(z[step:] - z[:-step]) > run_m) & (column[step:] == column[:-step])
-        level[order[step:][steep]] = level[order[:-step][steep]] = False
+        pairs = (abs(z[step:] - z[:-step]) > run_m) & (column[step:] == column[:-step])
+        is_steep[step:] |= pairs
+        is_steep[:-step] |= pairs
+    level = np.empty_like(is_steep)
+    level[order] = ~is_steep
     return level
 
 
@@ -52,15 +60,16 @@ class PlaneMap:
 
     def add(self, points_m: Array, level: Array) -> None:
         keys, within_m = self._locate(points_m, level)
-        order = np.argsort(keys, kind="stable")
-        keys, firsts = np.unique(keys[order], return_index=True)
-        h = np.column_stack([within_m[order], np.ones(len(order))])
+        keys, voxels = np.unique(keys, return_inverse=True)
         rows, found = self._find(keys)
-        self._keys = np.insert(self._keys, rows[~found], keys[~found])
-        self._moments = np.insert(self._moments, rows[~found], 0, axis=0)
-        self._planes = np.insert(self._planes, rows[~found], 0, axis=0)
-        rows = np.searchsorted(self._keys, keys)
-        self._moments[rows] += np.add.reduceat(h[:, :, None] * h[:, None], firsts)
+        if not found.all():
+            self._keys = np.insert(self._keys, rows[~found], keys[~found])
+            self._moments = np.insert(self._moments, rows[~found], 0, axis=0)
+            self._planes = np.insert(self._planes, rows[~found], 0, axis=0)
+            rows = np.searchsorted(self._keys, keys)
+        h = [*within_m, np.ones(len(voxels))]
+        sums = [np.bincount(voxels, h[i] * h[j], len(keys)) for i, j in _PAIRS]
+        self._moments[rows] += np.array(sums)[_PAIR_AT].transpose(2, 0, 1)
         self._sweeps += 1
         self._planes[rows, :5], self._planes[rows, 5] = self._fit(self._moments[rows]), self._sweeps
         if len(self._keys) > _MOST_VOXELS:
@@ -73,18 +82,21 @@ class PlaneMap:
         """Return the numbers of points that have a plane, with its normal, distance, thickness."""
         keys, within_m = self._locate(points_m, level)
         rows, found = self._find(keys)
-        numbers = np.flatnonzero(found)
-        numbers = numbers[np.isfinite(self._planes[rows[numbers], 4])]
-        planes = self._planes.take(rows[numbers], axis=0)
-        distances_m = np.einsum("ni,ni->n", planes[:, :3], within_m[numbers]) - planes[:, 3]
-        return numbers, planes[:, :3], distances_m, planes[:, 4]
+        if not len(self._keys):
+            return rows[:0], np.empty((0, 3)), np.empty(0), np.empty(0)
+        numbers = np.flatnonzero(found & np.isfinite(self._planes[:, 4].take(rows, mode="clip")))
+        planes = self._planes.take(rows.take(numbers), axis=0).T
+        distances_m = (planes[:3] * within_m.take(numbers, axis=1)).sum(axis=0) - planes[3]
+        return numbers, planes[:3].T, distances_m, planes[4]
 
     def _locate(self, points_m: Array, level: Array) -> tuple[Array, Array]:
-        side_m = np.where(level, _LEVEL_VOXELS, 1)[:, None] * self.voxel_m
-        cells = np.floor(points_m / side_m)
-        x, y, z = (cells.astype(np.int64) & (2**_BITS - 1)).T
+        """Return each point's voxel, and 3×N places from those voxels' corners."""
+        side_m = (1 + (_LEVEL_VOXELS - 1) * level) * self.voxel_m
+        xyz = np.ascontiguousarray(points_m.T)
+        cells = np.floor(xyz / side_m)
+        x, y, z = cells.astype(np.int64) & (2**_BITS - 1)
         keys = level.astype(np.int64) << 3 * _BITS | x << 2 * _BITS | y << _BITS | z
-        return keys, points_m - cells * side_m
+        return keys, xyz - cells * side_m
 
     def _find(self, keys: Array) -> tuple[Array, Array]:
         rows = np.searchsorted(self._keys, keys)

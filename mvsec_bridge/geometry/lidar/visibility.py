@@ -23,96 +23,123 @@ _NEAREST_M = 0.1
 # How far apart range noise puts the points of one surface.
 _RANGE_SCATTER_M = 0.05
 _TRAIL_RINGS = 6
+_LEAST_CELL_FOCAL_PX = 180
+_SPECK = np.ones((3, 3), np.uint8)
 
 
-class Visibility:
-    """``upright`` says whether the lidar's rings run along the view's rows, or else its columns."""
+class _Beams:
+    """Boxes that span the gaps between a lidar's beams, on a grid of this focal length."""
 
-    def __init__(self, view: View, width: int, height: int, upright: bool) -> None:
-        self._lens = view.lens
-        # Points outside the image fall on a border of one pixel, which saves selecting the others.
-        self._shape = height + 2, width + 2
-        focal_px = view.intrinsics[:2].max()
+    def __init__(self, focal_px: float, upright: bool) -> None:
         ring, firing = (max(round(focal_px * gap), 1) for gap in (_RING_GAP_RAD, _FIRING_GAP_RAD))
 
         def box(across_rings: int, along_rings: int) -> Array:
             shape = 2 * across_rings + 1, 2 * along_rings + 1
             return np.ones(shape if upright else shape[::-1], np.uint8)
 
-        self._to_next_beams = box(ring, firing)
-        self._between_beams = box(ring // 2, firing + 1)
-        self._trail = box(_TRAIL_RINGS * ring, ring)
-        self._speck = box(1, 1)
+        self.to_next = box(ring, firing)
+        self.between = box(ring // 2, firing + 1)
+        self.trail = box(_TRAIL_RINGS * ring, ring)
 
-    def depth(self, points_m: Array, witnesses: Sequence[slice]) -> Array:
-        """Return H×W depth of 3×N points in the view's frame, which are overwritten.
+
+class Visibility:
+    """``upright`` says whether the lidar's rings run along the view's rows, or else its columns."""
+
+    def __init__(self, view: View, width: int, height: int, upright: bool) -> None:
+        self._lens, self._width, self._height = view.lens, width, height
+        focal_px = view.intrinsics[:2].max()
+        # Trails are found in cells of 2^n pixels a side, as the beams tell nothing finer.
+        self._cell_bits = max(int(np.log2(focal_px / _LEAST_CELL_FOCAL_PX)), 0)
+        self._border = cell = 2**self._cell_bits
+        # Points outside the image fall on a border of one cell, which saves selecting the others.
+        self._cells = -(-height // cell) + 2, -(-width // cell) + 2
+        self._shape = self._cells[0] * cell, self._cells[1] * cell
+        self._beams, self._cell_beams = _Beams(focal_px, upright), _Beams(focal_px / cell, upright)
+        self.T_points_view = np.eye(4)[:3]
+        """Takes points from the view's frame to the form that ``depth`` needs."""
+        if view.lens.is_ideal:
+            fx, fy, cx, cy = view.intrinsics
+            self.T_points_view[:2, :3] = (fx, 0, cx + cell + 0.5), (0, fy, cy + cell + 0.5)
+
+    def depth(self, points: Array, witnesses: Sequence[slice]) -> Array:
+        """Return H×W depth of 3×N points, which are overwritten.
 
         ``witnesses`` are the columns of the sweeps just before and after the moment.
         """
-        pixels, nearness = self._project(points_m)
+        v, u, nearness = self._project(points)
+        pixels = _flat(v, u, self._shape)
         if witnesses:
-            maps = [self._nearest(pixels[columns], nearness[columns]) for columns in witnesses]
-            seen = self._nearest_without_trails(pixels, nearness, maps)
-        else:
-            seen = self._nearest(pixels, nearness)
-        seen = np.ascontiguousarray(self._surface(seen, pixels, nearness)[1:-1, 1:-1])
-        seen *= seen * _APART >= cv2.morphologyEx(seen, cv2.MORPH_CLOSE, self._between_beams)
-        seen *= ~self._on_outline(seen)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return np.where(seen > 0, 1 / seen, np.float32(np.nan))
+            bits = self._cell_bits
+            cells = _flat(v >> bits, u >> bits, self._cells) if bits else pixels
+            self._remove_trails(cells, nearness, witnesses)
+        seen = self._surface(pixels, nearness)
+        seen *= seen * _APART >= cv2.morphologyEx(seen, cv2.MORPH_CLOSE, self._beams.between)
+        is_empty = seen == 0
+        # A pixel beside a farther surface is on an outline: its centre may lie on either.
+        farthest = cv2.erode(seen + is_empty * np.float32(1 / _NEAREST_M), _SPECK)
+        is_kept = (seen <= farthest * _EDGE) & ~is_empty
+        with np.errstate(divide="ignore"):
+            depth_m = np.divide(1, seen, out=seen)
+        return cv2.copyTo(depth_m, is_kept.view(np.uint8), np.full_like(seen, np.nan))
 
-    def _project(self, points_m: Array) -> tuple[Array, Array]:
-        x, y, z = points_m
+    def _project(self, points: Array) -> tuple[Array, Array, Array]:
+        """Return each point's row, column and nearness."""
+        uv, z = points[:2], points[2]
         ahead = z > _NEAREST_M
         nearness = np.divide(ahead, np.maximum(z, _NEAREST_M, out=z), out=z)
-        x *= nearness
-        y *= nearness
-        u, v = self._lens.pixels(x, y)
+        uv *= nearness
+        if not self._lens.is_ideal:
+            uv = np.array(self._lens.pixels(*uv)) + np.float32(self._border + 0.5)
+        # What is negative or no number becomes 0 or huge, and so ends on the border too.
+        with np.errstate(invalid="ignore"):
+            u, v = uv.astype(np.int32).view(np.uint32)
         for values, size in zip((v, u), self._shape, strict=True):
-            values += 1.5
-            np.fmin(np.fmax(values, 0, out=values), size - 1, out=values)
-        pixels = v.astype(np.int32)
-        pixels *= self._shape[1]
-        pixels += u.astype(np.int32)
-        return pixels.astype(np.intp), nearness
+            np.minimum(values, size - 1, out=values)
+        return v, u, nearness
 
-    def _nearest(self, pixels: Array, nearness: Array) -> Array:
-        nearest = np.zeros(self._shape, np.float32)
-        # Floats that are not negative order as their bits do, and integers compare faster.
-        np.maximum.at(nearest.ravel().view(np.int32), pixels, nearness.view(np.int32))
-        nearest[[0, -1]] = nearest[:, [0, -1]] = 0
-        return nearest
-
-    def _surface(self, nearest: Array, pixels: Array, nearness: Array) -> Array:
+    def _surface(self, pixels: Array, nearness: Array) -> Array:
         """Average each pixel's points on its nearest surface. Noise makes the nearest too near."""
-        least = np.where(nearest > 0, nearest / (_APART + _RANGE_SCATTER_M * nearest), np.inf)
-        on_it = np.flatnonzero(nearness >= least.ravel().take(pixels))
-        pixels = pixels.take(on_it)
-        sums = np.bincount(pixels, nearness.take(on_it), nearest.size).astype(np.float32)
-        sums /= np.bincount(pixels, minlength=nearest.size).clip(1)
-        return sums.reshape(self._shape)
+        nearest = _nearest(pixels, nearness, self._shape).take(pixels)
+        least = nearest / (_APART + _RANGE_SCATTER_M * nearest)
+        # As complex numbers, the sum and the count take one pass.
+        terms = np.empty((len(pixels), 2), np.float32)
+        terms[:, 1] = on_it = nearness >= least
+        terms[:, 0] = nearness * on_it
+        totals = np.zeros((*self._shape, 2), np.float32)
+        np.add.at(totals.view(np.complex64).ravel(), pixels, terms.view(np.complex64).ravel())
+        inside = totals[self._border :, self._border :][: self._height, : self._width]
+        sums, counts = cv2.split(inside)
+        return cv2.divide(sums, np.maximum(counts, 1, out=counts), sums)
 
-    def _nearest_without_trails(self, pixels: Array, nearness: Array, maps: list[Array]) -> Array:
-        """Leave out the points that a witness saw through: whatever stood there has moved."""
-        limit = np.full(self._shape, np.inf, np.float32)
-        for witness in maps:
+    def _remove_trails(self, cells: Array, nearness: Array, witnesses: Sequence[slice]) -> None:
+        """Zero the points that a witness saw through: whatever stood there has moved."""
+        beams, limit = self._cell_beams, np.full(self._cells, np.inf, np.float32)
+        for columns in witnesses:
+            witness = _nearest(cells[columns], nearness[columns], self._cells)
+            witness[[0, -1]] = witness[:, [0, -1]] = 0
             hit = (witness > 0).view(np.uint8)
-            between_rings = cv2.morphologyEx(hit, cv2.MORPH_CLOSE, self._between_beams)
-            around = cv2.dilate(witness, self._to_next_beams)
+            between_rings = cv2.morphologyEx(hit, cv2.MORPH_CLOSE, beams.between)
+            around = cv2.dilate(witness, beams.to_next)
             cv2.copyTo(cv2.min(limit, around * _APART), between_rings, limit)
-        gone = np.flatnonzero(nearness > limit.ravel().take(pixels))
+        gone = np.flatnonzero(nearness > limit.take(cells))
         nearness[gone] = 0
-        nearest = self._nearest(pixels, nearness)
 
         # A trail goes on above and below the witnesses' rings, where nothing can vouch for a point.
-        trails: Array = np.zeros(self._shape, np.uint8)
-        trails.ravel()[pixels[gone]] = 1
-        trails = cv2.morphologyEx(trails, cv2.MORPH_CLOSE, self._between_beams)
-        trails = cv2.dilate(cv2.erode(trails, self._between_beams), self._trail)
-        nearest *= (trails == 0) | (limit < np.inf)
-        return nearest
+        trails: Array = np.zeros(self._cells, np.uint8)
+        trails.ravel()[cells[gone]] = 1
+        trails = cv2.erode(cv2.morphologyEx(trails, cv2.MORPH_CLOSE, beams.between), beams.between)
+        if trails.any():
+            nearness *= ((cv2.dilate(trails, beams.trail) == 0) | (limit < np.inf)).take(cells)
 
-    def _on_outline(self, seen: Array) -> Array:
-        """Mark points beside a farther surface: their pixel's centre may lie on either."""
-        farthest = cv2.erode(np.where(seen > 0, seen, np.float32(1 / _NEAREST_M)), self._speck)
-        return seen > farthest * _EDGE
+
+def _flat(rows: Array, columns: Array, shape: tuple[int, int]) -> Array:
+    places = rows * np.uint32(shape[1])
+    places += columns
+    return places.astype(np.intp)
+
+
+def _nearest(places: Array, nearness: Array, shape: tuple[int, int]) -> Array:
+    nearest = np.zeros(shape, np.float32)
+    # Floats that are not negative order as their bits do, and integers compare faster.
+    np.maximum.at(nearest.ravel().view(np.int32), places, nearness.view(np.int32))
+    return nearest
