@@ -106,6 +106,8 @@ def _write_whole(values: Array, target: Array) -> None:
 
 
 _WHOLE = _Packing(pages.PLAIN, pages.ZSTD, _write_whole, zstandard.compress)
+# Where only the holes repeat, a longer search finds no more.
+_SPARSE = _WHOLE._replace(compress=partial(zstandard.compress, level=1))
 # The low bytes of computed depth are noise, which LZ4 passes over quickly.
 _SPLIT = _Packing(
     pages.BYTE_STREAM_SPLIT,
@@ -115,17 +117,20 @@ _SPLIT = _Packing(
 )
 
 
-def _repeats(cells: Sequence[Array]) -> bool:
+def _depth_packing(cells: Sequence[Array]) -> _Packing:
     """A depth camera's steps and a lidar's holes repeat whole. Computed depth does not."""
     sample = np.sort(max(cells, key=np.size).reshape(-1)[::_SAMPLE_STEP])
-    return 2 * int(np.count_nonzero(sample[1:] > sample[:-1])) < len(sample)
+    distinct = int(np.count_nonzero(sample[1:] > sample[:-1]))
+    if 2 * distinct >= len(sample):
+        return _SPLIT
+    return _SPARSE if distinct > 0.9 * np.count_nonzero(~np.isnan(sample)) else _WHOLE
 
 
 def _maps(column: Column, cells: Sequence[Array]) -> Chunk:
     """Give each map a page of its own, so that none is copied to join them."""
     if not any(cell.size for cell in cells):
         return _plain(column, *_list_levels(*[0] * len(cells)))
-    packing = _WHOLE if column.path[0] == "seg" or _repeats(cells) else _SPLIT
+    packing = _WHOLE if column.path[0] == "seg" else _depth_packing(cells)
     compressed = []
     for cell in cells:
         count, levels = _list_levels(cell.size)
