@@ -1,16 +1,29 @@
 """Pictures of depth and events, as H×W×3 uint8 in RGB order."""
 
+import math
+
 import cv2
 import numpy as np
 
 from mvsec_bridge.model.samples import Array
 
-_OFF_AND_ON_RGB = np.array([(0, 110, 255), (255, 40, 40)], np.uint8)
+_SAMPLED_PIXELS, _LEAST_SAMPLED = 16384, 1024
+# Palettes for OpenCV. In both, 0 stands for nothing.
+_DEPTH_RGB = cv2.cvtColor(
+    cv2.applyColorMap(np.arange(256, dtype=np.uint8)[:, None], cv2.COLORMAP_VIRIDIS),
+    cv2.COLOR_BGR2RGB,
+)
+_DEPTH_RGB[0] = 0
+_OFF_AND_ON_RGB = np.zeros((256, 1, 3), np.uint8)
+_OFF_AND_ON_RGB[1:3, 0] = (0, 110, 255), (255, 40, 40)
 
 
 def depth_range_m(depth_m: Array) -> tuple[float, float] | None:
     """Return the span of the middle 98% of the known values, if there are any."""
-    values = depth_m[(depth_m > 0) & (depth_m < np.inf)]
+    for step in (depth_m.size // _SAMPLED_PIXELS | 1, 1):
+        values = depth_m.ravel()[::step]
+        if len(values := values[(values > 0) & (values < np.inf)]) >= _LEAST_SAMPLED:
+            break
     values = np.sort(values[:: len(values) // 4096 + 1])
     return (values[len(values) // 100], values[-1 - len(values) // 100]) if len(values) else None
 
@@ -22,12 +35,15 @@ def colour_depth(depth_m: Array, range_m: tuple[float, float] | None = None) -> 
     """
     if (range_m := range_m or depth_range_m(depth_m)) is None:
         return np.zeros((*depth_m.shape, 3), np.uint8)
-    known = (depth_m > 0) & (depth_m < np.inf)
     near_m, far_m = map(float, range_m)
-    span = max(float(np.log(far_m / near_m)), 0.1)
-    nearness = np.log(far_m / np.where(known, depth_m, far_m)) * (255 / span)
-    bgr = cv2.applyColorMap(nearness.clip(0, 255).astype(np.uint8), cv2.COLORMAP_VIRIDIS)
-    return cv2.cvtColor(cv2.copyTo(bgr, known.view(np.uint8)), cv2.COLOR_BGR2RGB)
+    gain = 255 / max(math.log(far_m / near_m), 0.1)
+    with np.errstate(all="ignore"):
+        nearness = np.log(depth_m, dtype=np.float32)
+        nearness *= -gain
+        nearness += gain * math.log(far_m)
+        shades = nearness.clip(1, 255, out=nearness).astype(np.uint8)
+    shades *= (depth_m > 0) & (depth_m < np.inf)
+    return cv2.applyColorMap(shades, _DEPTH_RGB)
 
 
 def draw_events(rgb: Array, x: Array, y: Array, p: Array) -> Array:
@@ -37,11 +53,17 @@ def draw_events(rgb: Array, x: Array, y: Array, p: Array) -> Array:
     """
     picture = cv2.cvtColor(rgb, cv2.COLOR_GRAY2RGB) if rgb.ndim == 2 else rgb.copy()
     height, width = picture.shape[:2]
-    column, row = (np.rint(values, dtype=np.float32) for values in (x, y))
-    inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
-    # One byte for each event, then three for each pixel, is quicker than three for each event.
-    latest = np.zeros(height * width, np.uint8)
-    latest[(row * width + column)[inside].astype(np.intp)] = 1 + (p[inside] > 0)
-    drawn = np.flatnonzero(latest)
-    picture.reshape(-1, 3)[drawn] = _OFF_AND_ON_RGB[latest[drawn] - 1]
-    return picture
+    column, row = (_framed(values, size) for values, size in ((x, width), (y, height)))
+    row *= width + 2
+    row += column
+    latest = np.zeros((height + 2, width + 2), np.uint8)
+    latest.ravel()[row.astype(np.intp)] = (p > 0) + np.uint8(1)
+    latest = latest[1:-1, 1:-1]
+    return cv2.copyTo(cv2.applyColorMap(latest, _OFF_AND_ON_RGB), latest, picture)
+
+
+def _framed(values: Array, size: int) -> Array:
+    """Round to pixels that count from 1. What lies outside falls on 0 or on ``size + 1``."""
+    with np.errstate(invalid="ignore"):
+        places = np.add(values, 1.5, dtype=np.float32).astype(np.int32).view(np.uint32)
+    return np.minimum(places, size + 1, out=places)

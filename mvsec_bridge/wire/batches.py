@@ -53,7 +53,7 @@ class DecoderMark:
 class BatchDecoder:
     """Decodes the streams of one recording. Give it each stream's messages in order.
 
-    Samples own their memory, so the messages' buffers may be reused once ``decode`` returns.
+    Samples view no memory that can change, so a message's buffer may be reused afterwards.
     Triggers that stand among a camera's events go to its triggers stream.
     """
 

@@ -88,8 +88,9 @@ def decode_image(data: Data, ros1: bool, kind: Kind, depth_scale: float | None) 
         )
     strides = (row_step, form.channels * scalar.itemsize, scalar.itemsize)
     view: Array = np.ndarray((rows, width, form.channels), scalar, raw, strides=strides)
-    # The copy is aligned, and frees the sample from the buffer that held the message.
-    pixels = (view if form.channels > 1 else view[..., 0]).astype(form.scalar, order="C")
+    view = view if form.channels > 1 else view[..., 0]
+    # A message that cannot change need not be copied.
+    pixels = view.astype(form.scalar, "C", copy=not (type(data) is bytes and view.flags.aligned))
     pixels = _to_rgb(pixels, form, encoding)
     return Image(stamp_ns, as_kind(pixels, kind, encoding, depth_scale), frame_id)
 
@@ -176,6 +177,7 @@ def as_kind(pixels: Array, kind: Kind, encoding: str, depth_scale: float | None 
             with np.errstate(all="ignore"):
                 depth_m = pixels.astype(np.float32, copy=False)
             if np.fmin.reduce(depth_m, None) <= 0 or np.fmax.reduce(depth_m, None) == np.inf:
+                depth_m = np.require(depth_m, requirements="W")
                 np.putmask(depth_m, (depth_m <= 0) | (depth_m == np.inf), np.nan)
             return depth_m
     if kind == "seg" and pixels.ndim == 2 and number != "f":

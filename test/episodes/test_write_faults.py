@@ -19,6 +19,7 @@ from mvsec_bridge.cli.app import main
 from mvsec_bridge.cli.commands import command_modules
 from mvsec_bridge.episodes.store.recover import recover
 from mvsec_bridge.episodes.store.verify import verify
+from mvsec_bridge.episodes.write.shard_files import RECORDING, RowFile, file_kind
 from mvsec_bridge.model.errors import DatasetError
 from mvsec_bridge.model.samples import Batch
 
@@ -176,6 +177,16 @@ def test_journals_and_open_shards_may_end_anywhere(killed, whole, tmp_path):
         assert_tidy(dataset)
         if attempt:
             assert_prefix(dataset, whole)
+
+
+def test_pictures_in_a_journal_of_rows_are_recovered(whole, tmp_path):
+    """Releases up to commit 8a6f62a kept raw pictures that way."""
+    rows, path = table(whole, "images")[:5], tmp_path / "images/000000-0000.parquet"
+    shard = RowFile(path, 0, RECORDING)
+    shard.copy(rows)
+    shard.abandon()
+    file_kind("images").restore(path)
+    assert_equal_tables(pq.read_table(path), rows)
 
 
 def test_recover_may_be_killed_at_every_step(killed, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,10 @@ from mvsec_bridge.model.samples import (
     Triggers,
 )
 from mvsec_bridge.model.streams import STREAMS
-from mvsec_bridge.parquet.arrays import column, numbers, repeated_text, to_numpy
+from mvsec_bridge.parquet.arrays import numbers, repeated_text, to_numpy
 
-Columns = dict[str, pa.Array]
+Columns = dict[str, pa.Array | list[Any]]
+"""A series gives arrays, and pictures and sweeps give lists."""
 
 
 def imu_columns(streams: Sequence[str], samples: Sequence[Imu]) -> Columns:
@@ -70,7 +72,7 @@ def image_columns(streams: Sequence[str], samples: Sequence[Image]) -> Columns:
     pictures = [sample.pixels for sample in samples]
     shapes = np.array([(*pixels.shape, 1)[:3] for pixels in pictures]).T
     return _snapshots(samples, [pixels.dtype.str for pixels in pictures], pictures) | {
-        name: numbers(sizes, pa.int32())
+        name: sizes.tolist()
         for name, sizes in zip(("height", "width", "channels"), shapes, strict=True)
     }
 
@@ -90,8 +92,8 @@ def flow_grid(stream: str) -> str:
 
 def flow_columns(streams: Sequence[str], samples: Sequence[Flow]) -> Columns:
     return image_columns(streams, samples) | {
-        "end_ns": numbers([flow.stamp_ns + flow.duration_ns for flow in samples], pa.int64()),
-        "grid": column(list(map(flow_grid, streams)), pa.string()),
+        "end_ns": [flow.stamp_ns + flow.duration_ns for flow in samples],
+        "grid": list(map(flow_grid, streams)),
     }
 
 
@@ -127,13 +129,12 @@ def _series(samples: Sequence[Imu | Poses], names: Sequence[str]) -> Columns:
 
 
 def _snapshots(samples: Sequence[Snapshot], dtypes: list[str], arrays: list[Array]) -> Columns:
-    data = [np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in arrays]
     return {
-        "stamp_ns": numbers([sample.stamp_ns for sample in samples], pa.int64()),
-        "source_idx": numbers([sample.index for sample in samples], pa.int32()),
-        "frame_id": column([sample.frame_id for sample in samples], pa.string()),
-        "dtype": column(dtypes, pa.string()),
-        "data": column(data, pa.binary()),
+        "stamp_ns": [sample.stamp_ns for sample in samples],
+        "source_idx": [sample.index for sample in samples],
+        "frame_id": [sample.frame_id for sample in samples],
+        "dtype": dtypes,
+        "data": [np.ascontiguousarray(array).reshape(-1).view(np.uint8).data for array in arrays],
     }
 
 
@@ -141,6 +142,7 @@ def _cells(rows: pa.Table, *names: str) -> list[Any]:
     return [rows[name][0].as_py() for name in names]
 
 
+@lru_cache(16)
 def _layout_text(dtype: np.dtype[Any]) -> str:
     """Describe a point so that ``numpy.dtype(json.loads(text))`` gives its layout back."""
     fields: Mapping[str, Any] = dtype.fields or {}

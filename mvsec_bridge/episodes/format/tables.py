@@ -19,7 +19,7 @@ class TableSpec:
     name: str
     schema: pa.Schema
     holds: Literal["frames", "events", "series", "snapshots"]
-    """Frames and events have pages of our own. A snapshot is one row, and a series many."""
+    """All but series have pages of our own. A snapshot is one row, and a series many."""
     kinds: tuple[Kind, ...] = ()
     """The streams that share it. Without any, it holds the one stream of its own name."""
     encode: Callable[[Sequence[str], Sequence[Any]], columns.Columns] | None = None
@@ -33,12 +33,10 @@ class TableSpec:
         return "t_ns" if "t_ns" in self.schema.names else "stamp_ns"
 
     def to_batch(self, episode_id: int, items: Sequence[tuple[str, Timed]]) -> pa.RecordBatch:
-        """Join pairs of a stream and a sample."""
-        assert self.encode, f"{self.name} has pages of its own."
-        if self.holds == "series":
-            # Neighbouring rows of one stream compress better than interleaved ones.
-            items = sorted(items, key=lambda item: item[0])
-        streams, samples = zip(*items, strict=True)
+        """Join pairs of a stream and a series."""
+        assert self.encode
+        # Neighbouring rows of one stream compress better than interleaved ones.
+        streams, samples = zip(*sorted(items, key=lambda item: item[0]), strict=True)
         counts = [size_of(sample) for sample in samples]
         cells = self.encode(streams, samples) | {
             "episode_id": numbers(np.full(sum(counts), episode_id), pa.int32()),
@@ -46,6 +44,13 @@ class TableSpec:
         }
         arrays = [cells[name] for name in self.schema.names]
         return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
+
+    def to_lists(self, episode_id: int, items: Sequence[tuple[str, Timed]]) -> columns.Columns:
+        """Join pairs of a stream and a snapshot."""
+        assert self.encode
+        streams, samples = zip(*items, strict=True)
+        own = {"episode_id": [episode_id] * len(items), self.stream_column: list(streams)}
+        return self.encode(streams, samples) | own
 
 
 _POSES = columns.pose_columns, columns.to_poses, "source"

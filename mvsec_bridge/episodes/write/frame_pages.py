@@ -2,7 +2,7 @@
 
 import struct
 from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import cv2
@@ -43,7 +43,7 @@ def _runs(*runs: tuple[int, int]) -> bytes:
 
 
 @lru_cache(64)
-def _scalar_levels(present: tuple[bool, ...]) -> bytes:
+def scalar_levels(present: tuple[bool, ...]) -> bytes:
     return _runs(*((1, level) for level in present))
 
 
@@ -71,13 +71,13 @@ def _plain(column: Column, levels: int, body: bytes, span: Any = None) -> Chunk:
 
 
 def _numbers(column: Column, code: str, cells: Sequence[Any]) -> Chunk:
-    body = _scalar_levels((True,) * len(cells)) + struct.pack(f"<{len(cells)}{code}", *cells)
+    body = scalar_levels((True,) * len(cells)) + struct.pack(f"<{len(cells)}{code}", *cells)
     span = (int(min(cells)), int(max(cells))) if column.path[0] in _WITH_STATISTICS else None
     return _plain(column, len(cells), body, span)
 
 
 def _strings(column: Column, cells: Sequence[str | bytes | None]) -> Chunk:
-    parts = [_scalar_levels(tuple([cell is not None for cell in cells]))]
+    parts = [scalar_levels(tuple([cell is not None for cell in cells]))]
     for cell in cells:
         if cell is not None:
             data = cell.encode(errors="replace") if isinstance(cell, str) else cell
@@ -142,10 +142,10 @@ def _maps(column: Column, cells: Sequence[Array]) -> Chunk:
     return pages.encode_chunk(column._replace(encoding=packing.encoding), packing.codec, compressed)
 
 
-def _encoder(field: pa.Field) -> Callable[[Sequence[Any]], Chunk]:
+@cache
+def short_encoder(field: pa.Field) -> Callable[[Sequence[Any]], Chunk]:
+    """Return what lays out a column of numbers, strings or short lists."""
     column = Column.of(field, pages.PLAIN)
-    if field.name in ("seg", *DEPTH_COLUMNS.values()):
-        return partial(_maps, column)
     if field.type.num_fields:
         return partial(_short_lists, column, dtype_of(field.type.value_type))
     if code := _STRUCT_CODES.get(str(field.type)):
@@ -153,7 +153,11 @@ def _encoder(field: pa.Field) -> Callable[[Sequence[Any]], Chunk]:
     return partial(_strings, column)
 
 
-_ENCODERS = {field.name: _encoder(field) for field in FRAMES}
+_ENCODERS = {field.name: short_encoder(field) for field in FRAMES}
+_ENCODERS |= {
+    name: partial(_maps, Column.of(FRAMES.field(name), pages.PLAIN))
+    for name in ("seg", *DEPTH_COLUMNS.values())
+}
 
 
 def frame_group(rows: Sequence[Cells], episode_id: int) -> Group:

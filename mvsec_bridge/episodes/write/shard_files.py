@@ -14,10 +14,12 @@ import xxhash
 
 from mvsec_bridge.episodes.format.frame_cells import to_cells
 from mvsec_bridge.episodes.format.layout import hidden, publish, sync
-from mvsec_bridge.episodes.format.sample_columns import to_events
+from mvsec_bridge.episodes.format.sample_columns import Columns, to_events
 from mvsec_bridge.episodes.format.tables import TABLES
 from mvsec_bridge.episodes.write.event_pages import event_group
 from mvsec_bridge.episodes.write.frame_pages import frame_group
+from mvsec_bridge.episodes.write.snapshot_pages import snapshot_group
+from mvsec_bridge.model.errors import DatasetError
 from mvsec_bridge.parquet import pages
 from mvsec_bridge.parquet.arrays import column, numbers
 from mvsec_bridge.parquet.journal import Journal, read_journal
@@ -31,10 +33,10 @@ _WRITEBACK_BYTES = 16 * 2**20
 _STATISTICS = ("episode_id", "stamp_ns", "t_ns", "stream")
 
 
-def _parquet_options(schema: pa.Schema, hurried: bool) -> dict[str, object]:
+def _parquet_options(schema: pa.Schema) -> dict[str, object]:
     """Times stay plain, as fastparquet reads wrong ones from Parquet's delta encoding."""
     return {
-        "compression": {n: "lz4" if hurried and n == "data" else "zstd" for n in schema.names},
+        "compression": "zstd",
         "use_dictionary": [field.name for field in schema if field.type == pa.string()],
         "write_statistics": [name for name in _STATISTICS if name in schema.names],
         "write_batch_size": 2**16,
@@ -125,9 +127,7 @@ class RowFile(ShardFile):
     def __init__(self, path: Path, episode_id: int, mode: Mode) -> None:
         super().__init__(path, episode_id, mode)
         self._schema = schema = self._spec.schema
-        self._writer = pq.ParquetWriter(
-            self._file, schema, **_parquet_options(schema, mode.hurried)
-        )
+        self._writer = pq.ParquetWriter(self._file, schema, **_parquet_options(schema))
         self._batches: list[pa.RecordBatch] = []
 
     def write(self, items: list[Any]) -> None:
@@ -150,7 +150,6 @@ class RowFile(ShardFile):
     def _write_group(self) -> None:
         if self._batches:
             self._writer.write_table(pa.Table.from_batches(self._batches))
-            self._start_writeback()
             self.groups += 1
         self._batches, self.waiting_bytes = [], 0
 
@@ -185,7 +184,7 @@ _GROUP_INDEX = pa.schema(
 
 
 class PageFile(ShardFile):
-    """Events or frames, a row group to each write. The journal holds only the footer's entries."""
+    """Our own pages, a row group to each write. The journal holds only the footer's entries."""
 
     def __init__(self, path: Path, episode_id: int, mode: Mode) -> None:
         super().__init__(path, episode_id, mode)
@@ -243,5 +242,31 @@ class PageFile(ShardFile):
         publish(working, path)
 
 
+class SnapshotFile(PageFile):
+    def __init__(self, path: Path, episode_id: int, mode: Mode) -> None:
+        super().__init__(path, episode_id, mode)
+        self._hurried = mode.hurried
+
+    def write(self, items: Any) -> None:
+        self._write_lists(self._spec.to_lists(self._episode_id, items))
+
+    def copy(self, rows: pa.Table) -> None:
+        self._write_lists(rows.to_pydict() | {"episode_id": [self._episode_id] * len(rows)})
+
+    def _write_lists(self, cells: Columns) -> None:
+        super().write(snapshot_group(self._spec.schema, cells, self._hurried))
+
+    @staticmethod
+    def restore(path: Path) -> None:
+        """An earlier release's journal holds the rows themselves."""
+        try:
+            rows = next(
+                read_journal(hidden(path, "journal"), TABLES[path.parent.name].schema), None
+            )
+        except DatasetError:
+            rows = None
+        (PageFile if rows is None else RowFile).restore(path)
+
+
 def file_kind(table: str) -> type[ShardFile]:
-    return PageFile if TABLES[table].holds in ("frames", "events") else RowFile
+    return {"series": RowFile, "snapshots": SnapshotFile}.get(TABLES[table].holds, PageFile)
