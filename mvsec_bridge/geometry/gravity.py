@@ -57,6 +57,8 @@ class GravityEstimator:
         self._open_from_ns = -(2**62) // _TILE_NS * _TILE_NS
         # The end of each closed tile, with the total of g ∫ w dt and ∫ w dt up to there.
         self._totals = deque([(self._open_from_ns, np.zeros(4))], maxlen=_REMEMBERED_TILES)
+        self._sums: dict[tuple[int, int, int], Array] = {}
+        """A recorder asks again and again. By an open tile's end and its counts of samples."""
 
     def add_imu(self, imu: Imu) -> None:
         self._add(self._imu, imu.t_ns, imu.values[:, :3])
@@ -87,6 +89,7 @@ class GravityEstimator:
             for end_ns, tile in self._open_tiles(keep_from_ns):
                 self._totals.append((end_ns, self._totals[-1][1] + tile))
             self._open_from_ns = keep_from_ns
+            self._sums = {key: tile for key, tile in self._sums.items() if key[0] > keep_from_ns}
 
     def _open_tiles(self, until_ns: int) -> list[tuple[int, Array]]:
         imu_ns, forces = self._imu.since(self._open_from_ns)
@@ -96,8 +99,10 @@ class GravityEstimator:
             edges_ns = number * _TILE_NS, min((number + 1) * _TILE_NS, until_ns)
             readings = slice(*np.searchsorted(imu_ns, edges_ns))
             rows = slice(*np.searchsorted(pose_ns, edges_ns))
-            track = PoseTrack(pose_ns[rows], poses[rows], _POSE_GAP_NS)
-            tiles.append((edges_ns[1], self._sum(track, imu_ns[readings], forces[readings])))
+            if (key := (edges_ns[1], len(imu_ns[readings]), len(pose_ns[rows]))) not in self._sums:
+                track = PoseTrack(pose_ns[rows], poses[rows], _POSE_GAP_NS)
+                self._sums[key] = self._sum(track, imu_ns[readings], forces[readings])
+            tiles.append((edges_ns[1], self._sums[key]))
         return tiles
 
     def _sum(self, track: PoseTrack, imu_ns: Array, forces: Array) -> Array:

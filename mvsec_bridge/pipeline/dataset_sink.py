@@ -1,7 +1,7 @@
 """The pipeline's way into a dataset: a sink for each run of the clock, and their controls."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -91,6 +91,10 @@ class DatasetSink:
 
     def queue_fill(self) -> float:
         return self._writer.queue_fill()
+
+    def give_way_to(self, wait: Callable[[], None]) -> None:
+        """While writing keeps up, each of its tasks first waits for this more urgent work."""
+        self._writer.give_way_to(wait)
 
     def has_room(self) -> bool:
         return self.queue_fill() < _ROOM

@@ -237,9 +237,9 @@ class EpisodeSink:
             self._lidar_timing.add_poses(sample)
         assert self._plan.rig.calibration and self._plan.rig.calibration.T_left_lidar is not None
         T_body_lidar = self._plan.T_pose_cam @ self._plan.rig.calibration.T_left_lidar
-        for t_ns, lead_ns in self._lidar_timing.take(T_body_lidar, final=sample is None):
+        for t_ns, measure in self._lidar_timing.take(T_body_lidar, final=sample is None):
             if episode := self._episodes.get(self._start_at(t_ns)):
-                episode.manifest.lidar_leads_ns.append((t_ns, lead_ns))
+                episode.time_lidar(t_ns, measure)
 
     def _share_flow(self, stream: str, flow: Flow) -> None:
         """The frames on both sides of a cut need the map that spans it."""

@@ -10,6 +10,7 @@ from mvsec_bridge.runtime.executors import Executor
 
 # What a queued task costs besides its data, so that tiny ones are bounded too.
 _TASK_BYTES = 2048
+_SHORT_FILL = 0.03
 
 
 class Workplace(NamedTuple):
@@ -30,6 +31,8 @@ class Lanes:
         self._room = threading.Condition()
         self._lanes: dict[str, ThreadPoolExecutor] = {}
         self.error: BaseException | None = None
+        self.give_way: Callable[[], None] = lambda: None
+        """Called before each task while the queue is short. It may wait for more urgent work."""
 
     @property
     def fill(self) -> float:
@@ -67,6 +70,8 @@ class Lanes:
 
     def _run(self, task: Callable[[], object], size: int) -> None:
         try:
+            if self.fill < _SHORT_FILL:
+                self.give_way()
             if not self.error:
                 with self._guard():
                     task()

@@ -64,6 +64,7 @@ class EpisodeWriter:
         self._workplaces: dict[str, Workplace] = {}
         self._tables: dict[str, Any] = {}
         self._other: OtherFiles | None = None
+        self._timing: list[Future[None]] = []
         self._last_partners: dict[str, tuple[int, int]] = {}
 
     def sample(self, stream: str, sample: Timed, outlier: bool) -> None:
@@ -115,6 +116,18 @@ class EpisodeWriter:
         size = sum(len(message[2]) + _RAW_MESSAGE_BYTES for message in messages)
         self._lanes.submit(OTHER, partial(self._other.add, messages), size)
 
+    def time_lidar(self, t_ns: int, measure: Callable[[], int | None]) -> None:
+        """Note how late the lidar is. Live, that takes a lane, so that no frame waits for it."""
+
+        def note() -> None:
+            if (lead_ns := measure()) is not None:
+                self.manifest.lidar_leads_ns.append((t_ns, lead_ns))
+
+        if self._mode.hurried:
+            self._timing = [self._lanes.submit("timing", note)]
+        else:
+            note()
+
     def used_in_row(self, stream: str, partner: Snapshot) -> None:
         """Count a sample that is not kept raw as written, once, however many rows it serves."""
         record = self.manifest.streams.get(stream)
@@ -151,7 +164,7 @@ class EpisodeWriter:
         closing = [self._lanes.submit(name, table.close) for name, table in self._tables.items()]
         if self._other:
             closing.append(self._lanes.submit(OTHER, self._other.close))
-        return closing
+        return closing + self._timing
 
     def finish(self, gravity: Array | None, then: Callable[[], None]) -> None:
         """Close the episode in the background, and call ``then`` there once it is whole."""

@@ -1,6 +1,7 @@
 """Adds episodes to a dataset: gives each its id and its lock, and keeps the card up to date."""
 
 import shutil
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -64,6 +65,9 @@ class DatasetWriter:
 
     def queue_fill(self) -> float:
         return self._lanes.fill
+
+    def give_way_to(self, wait: Callable[[], None]) -> None:
+        self._lanes.give_way = wait
 
     def close(self) -> list[Manifest]:
         """Finish every episode, and return their manifests."""

@@ -4,7 +4,8 @@ It is measured as the sweeps pass, since a dataset mostly keeps only the depth t
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -19,7 +20,7 @@ from mvsec_bridge.sync.poses import PoseTrack, from_matrices
 _APART_NS = 400_000_000
 # Pairs are close together at first, for a short recording, and then ever further apart.
 _SPACING_NS, _SPACING_SHARE = (190_000_000, 5_000_000_000), 1 / 16
-# Each pair holds a recorder up for tens of milliseconds, and its takes are long.
+# Each pair costs a recorder tens of milliseconds, and its takes are long.
 _LIVE_SPACING_SHARE = 1 / 3
 _KEPT_NS = 8_000_000_000
 _MOST_POSE_CHUNKS = 10_000
@@ -34,6 +35,9 @@ _NUDGE_NS = 10_000_000
 _SMOOTHED_STEPS = 10
 # Slower, and a millisecond moves no point by as much as the poses' own jitter.
 _LEAST_SPEED_M_S = 0.1
+
+Measure = Callable[[], int | None]
+"""Returns how late the lidar is stamped, if that can be told. Any thread may call it."""
 
 
 class LidarTiming:
@@ -69,25 +73,27 @@ class LidarTiming:
             spacing_ns = round((t_ns - self._start_ns) * self._spacing_share)
             self._due_ns = t_ns + min(max(spacing_ns, _SPACING_NS[0]), _SPACING_NS[1])
 
-    def take(self, T_body_lidar: Array, final: bool = False) -> Iterator[tuple[int, int]]:
-        """Yield a stamp, and how late the lidar is stamped then, for the pairs that have poses."""
+    def take(self, T_body_lidar: Array, final: bool = False) -> Iterator[tuple[int, Measure]]:
+        """Yield a stamp and its measuring, for each pair that has its poses."""
         while self._pairs and self._poses:
             needed_ns = self._pairs[0][1].stamp_ns + MAX_MEASURED_OFFSET_NS + _APART_NS
             if not final and self._poses[-1].t_ns[-1] < needed_ns:
                 return
-            first, second = self._pairs.popleft()
-            t_ns, values = (
-                np.concatenate([getattr(poses, name) for poses in self._poses])
-                for name in ("t_ns", "values")
-            )
-            track = _smoothed(PoseTrack(t_ns, values, self._max_gap_ns), second.stamp_ns)
+            pair = self._pairs.popleft()
             period_ns = spin_period_ns(np.array(self._stamps_ns))
-            try:
-                sweeps = _Sweep(first, period_ns), _Sweep(second, period_ns)
-            except MessageError:
-                continue  # The pipeline names it.
-            if (lead_ns := _lead_ns(*sweeps, track.moved(T_body_lidar))) is not None:
-                yield (first.stamp_ns + second.stamp_ns) // 2, lead_ns
+            measure = partial(self._measure, pair, list(self._poses), period_ns, T_body_lidar)
+            yield (pair[0].stamp_ns + pair[1].stamp_ns) // 2, measure
+
+    def _measure(
+        self, pair: tuple[Cloud, Cloud], poses: list[Poses], period_ns: int, T_body_lidar: Array
+    ) -> int | None:
+        t_ns, values = (np.concatenate([getattr(p, n) for p in poses]) for n in ("t_ns", "values"))
+        track = _smoothed(PoseTrack(t_ns, values, self._max_gap_ns), pair[1].stamp_ns)
+        try:
+            sweeps = _Sweep(pair[0], period_ns), _Sweep(pair[1], period_ns)
+        except MessageError:
+            return None  # The pipeline names it.
+        return _lead_ns(*sweeps, track.moved(T_body_lidar))
 
 
 def _smoothed(track: PoseTrack, middle_ns: int) -> PoseTrack:

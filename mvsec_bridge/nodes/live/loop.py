@@ -1,10 +1,12 @@
 """The loop that the recorder and the bridge share: find topics, drain them, feed the pipeline."""
 
 import gc
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -36,6 +38,7 @@ from mvsec_bridge.recording.worker import Worker
 # Larger batches cost less, so the loop is quick only while somebody waits for an output.
 _PERIOD_S, _QUICK_PERIOD_S = 0.04, 0.015
 _UNHURRIED_PERIOD_S = 0.1
+_SWITCH_S = 0.0005
 _CHORES_S = 0.035
 _DISCOVERY_S = 0.6
 _PLANNING_S = 2.0
@@ -70,6 +73,8 @@ class Live:
         self._backlog = self._worker.backlog
         self._builder = Builder()
         self._outputs = Outputs(node)
+        if writer:
+            writer.give_way_to(partial(self._outputs.give_way, _QUICK_PERIOD_S))
         self._graph = Graph(node, settings.topics.values())
         self._intake = Intake(node, self._backlog, self._builder, may_drop=writer is None)
         self._follower = Follower(node)
@@ -109,6 +114,8 @@ class Live:
         """
         # A full collection would otherwise walk through every module, while a frame waits.
         gc.freeze()
+        # A frame's way is hundreds of short array calls, and after each it may wait this long.
+        sys.setswitchinterval(_SWITCH_S)
         with ExitStack() as stack:
             stack.callback(self._executor.remove_node, self._node)
             stack.callback(lambda: self._outputs.close(_HURRIED_CLOSE_S if stop else _CLOSE_S))
