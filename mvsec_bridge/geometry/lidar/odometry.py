@@ -30,8 +30,8 @@ _VOXEL_M = (0.25, 1.5)
 _ROUGH_STEPS = 10
 # The planes do the rest, once a rough step is as small as this share of a voxel.
 _ROUGH_ENOUGH = 0.02
-# For each step: the share of a voxel beyond which a distance is an outlier's, and the points.
-_FINE_STEPS = ((0.3, _MOST_POINTS // 3), (0.1, _MOST_POINTS // 2), (0.03, _MOST_POINTS))
+# For each step, the share of a voxel beyond which a distance counts as an outlier's.
+_TOLERANCES = (0.3, 0.1, 0.03)
 _RANGE_NOISE_M = 0.02
 _LEAST_FACING = 0.1
 # Indoors the floor often leaves the lidar's view, and a few false planes would then set the height.
@@ -58,11 +58,6 @@ class _Turn:
         xyz = self.points_m.T
         velocities = np.array([(0, -z, y), (z, 0, -x), (-y, x, 0)]) @ xyz + twist[3:, None]
         return (xyz + self.times_s * velocities).T
-
-    def first(self, count: int) -> "_Turn":
-        return _Turn(
-            self.points_m[:count], self.times_s[:count], self.level[:count], self.middle_ns
-        )
 
 
 class LidarOdometry:
@@ -118,9 +113,7 @@ class LidarOdometry:
         if len(points_m) < _FEWEST_POINTS:
             return None
         # Any stride would fall in step with some lidar's rings.
-        some = np.random.default_rng(0).choice(
-            len(points_m), min(len(points_m), _MOST_POINTS), False
-        )
+        some = np.random.default_rng(0).permutation(len(points_m))[:_MOST_POINTS]
         some[0] = offsets_s.argmax()
         middle_ns = round((offsets_s.min() + offsets_s.max()) / 2 * 1e9)
         times_s = offsets_s[some] - middle_ns / 1e9
@@ -177,9 +170,8 @@ class _Tracker:
         axis = expected[:3, 2]
         pose = np.array(pose)
         pose[:3, 3] -= axis * (axis @ (pose - expected)[:3, 3])
-        for tolerance, count in _FINE_STEPS:
-            tolerance_m = tolerance * self._planes.voxel_m
-            pose = self._refined(pose, expected, turn.first(count), twist, tolerance_m)
+        for tolerance in _TOLERANCES:
+            pose = self._refined(pose, expected, turn, twist, tolerance * self._planes.voxel_m)
             step = np.linalg.inv(self._pose) @ pose
             twist = np.append(cv2.Rodrigues(step[:3, :3])[0], step[:3, 3]) / interval_s
         self._icp.adaptive_threshold.update_model_deviation(np.linalg.inv(expected) @ pose)

@@ -28,7 +28,7 @@ def on_level_surface(points_m: Array) -> Array:
     """Mark the points, N×3 in the lidar's frame, that have no other ring steeply over or under."""
     x, y, z = points_m.T
     reach_m = np.sqrt(x * x + y * y)
-    column = ((np.arctan2(y, x) + np.float32(4)) / np.float32(_COLUMN_RAD)).astype(np.int64)
+    column = (np.arctan2(y, x) / _COLUMN_RAD + 256).astype(np.int64)
     elevation = ((np.arctan2(z, reach_m) + np.float32(2)) * np.float32(2**18)).astype(np.int64)
     # Sorting numbers that end in their index is several times as fast as a stable argsort.
     order = np.sort(column << 52 | elevation << 32 | np.arange(len(z))) & 2**32 - 1
