@@ -3,11 +3,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+QUIET = --quiet
+INSTALL = $(BIN)/python -m pip install $(QUIET) --disable-pip-version-check -c constraints.txt
 PINS := setup.cfg constraints.txt
 
 .PHONY: demo test lint bench install pins
 
+# A first demo installs for a minute or more, so pip shows how far it is.
+demo: QUIET =
 demo: install
 	$(BIN)/mvsec-bridge demo -o demo
 

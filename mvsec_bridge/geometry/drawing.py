@@ -9,11 +9,9 @@ from mvsec_bridge.model.samples import Array
 
 _SAMPLED_PIXELS, _LEAST_SAMPLED = 16384, 1024
 # Palettes for OpenCV. In both, 0 stands for nothing.
-_DEPTH_RGB = cv2.cvtColor(
-    cv2.applyColorMap(np.arange(256, dtype=np.uint8)[:, None], cv2.COLORMAP_VIRIDIS),
-    cv2.COLOR_BGR2RGB,
-)
-_DEPTH_RGB[0] = 0
+_VIRIDIS_BGR = cv2.applyColorMap(np.arange(256, dtype=np.uint8)[:, None], cv2.COLORMAP_VIRIDIS)
+_DEPTH_RGB = np.zeros((256, 1, 3), np.uint8)
+_DEPTH_RGB[1:] = np.delete(_VIRIDIS_BGR, 128, axis=0)[..., ::-1]
 _OFF_AND_ON_RGB = np.zeros((256, 1, 3), np.uint8)
 _OFF_AND_ON_RGB[1:3, 0] = (0, 110, 255), (255, 40, 40)
 
@@ -36,11 +34,11 @@ def colour_depth(depth_m: Array, range_m: tuple[float, float] | None = None) -> 
     if (range_m := range_m or depth_range_m(depth_m)) is None:
         return np.zeros((*depth_m.shape, 3), np.uint8)
     near_m, far_m = map(float, range_m)
-    gain = 255 / max(math.log(far_m / near_m), 0.1)
+    gain = 254 / max(math.log(far_m / near_m), 0.1)
     with np.errstate(all="ignore"):
         nearness = np.log(depth_m, dtype=np.float32)
         nearness *= -gain
-        nearness += gain * math.log(far_m)
+        nearness += gain * math.log(far_m) + 1.5
         shades = nearness.clip(1, 255, out=nearness).astype(np.uint8)
     shades *= (depth_m > 0) & (depth_m < np.inf)
     return cv2.applyColorMap(shades, _DEPTH_RGB)

@@ -5,7 +5,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import cv2
@@ -33,16 +34,20 @@ _POLL_S = 0.1
 _TIMEOUT_S = 300.0
 _PICTURE_SCALE = 2
 
+Bar = Callable[[str], AbstractContextManager[Callable[[float], None]]]
+"""Shows progress under a label."""
 
-def run_demo(folder: Path, offline: bool, seconds: float) -> None:
+
+def run_demo(folder: Path, offline: bool, seconds: float, bar: Bar) -> None:
     dataset = folder / "dataset"
     if bags := sorted(folder.glob("bags/*.bag")):
         print(f"Using the bags already in {folder / 'bags'}.", flush=True)
     else:
         print(f"Simulating {seconds:g} s of a stereo rig into {folder / 'bags'}.", flush=True)
-        bags = simulate(folder / "bags", seconds=seconds).inputs
+        with bar("Simulating") as progress:
+            bags = simulate(folder / "bags", progress, seconds=seconds).inputs
 
-    if not offline and (obstacle := _obstacle(bags)):
+    if not offline and (obstacle := _obstacle(bags, bar)):
         print(f"{obstacle}\nConverting offline instead, without ROS 2.", flush=True)
         offline = True
     if offline:
@@ -67,11 +72,13 @@ def run_demo(folder: Path, offline: bool, seconds: float) -> None:
     print(f"{verdict_text(ranked)}\nReport: {report}")
 
 
-def _obstacle(bags: Sequence[Path]) -> str | None:
+def _obstacle(bags: Sequence[Path], bar: Bar) -> str | None:
     """Build the bags' message types, or return why the nodes cannot run here."""
     try:
         require_ros("recording live")
-        message_packages.build(message_packages.package_of(t.type) for t in open_bags(bags).topics)
+        packages = [message_packages.package_of(topic.type) for topic in open_bags(bags).topics]
+        with bar("Building") as progress:
+            message_packages.build(packages, progress=progress)
     except BridgeError as error:
         return str(error)
     return None

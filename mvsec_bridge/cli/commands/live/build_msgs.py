@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from mvsec_bridge.cli.progress import progress_bar
+
 
 def command(
     packages: Annotated[
@@ -21,7 +23,8 @@ def command(
     known = message_packages.known_packages()
     if unknown := sorted(set(packages or ()) - set(known)):
         raise SettingsError(f"Cannot build {', '.join(unknown)}. Choose from {', '.join(known)}.")
-    built = message_packages.build(packages or known, prefix)
+    with progress_bar("Building") as progress:
+        built = message_packages.build(packages or known, prefix, progress)
     print(f"Built {', '.join(built)}." if built else "Nothing to build: all are installed.")
     script = message_packages.install_prefix() / message_packages.SETUP_SCRIPT
     if script.exists():

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from mvsec_bridge.cli.progress import progress_bar
+
 
 def command(
     output: Annotated[
@@ -21,4 +23,4 @@ def command(
     """
     from mvsec_bridge.nodes.demo import run_demo
 
-    run_demo(output, offline, seconds)
+    run_demo(output, offline, seconds, progress_bar)
