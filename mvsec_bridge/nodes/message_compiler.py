@@ -34,7 +34,20 @@ find_package(Python3 REQUIRED COMPONENTS Interpreter Development NumPy)
 # Each generator would search for Python again. An empty module leaves this result in force.
 file(WRITE ${CMAKE_BINARY_DIR}/found/FindPython3.cmake "")
 list(PREPEND CMAKE_MODULE_PATH ${CMAKE_BINARY_DIR}/found)
-# Most of a C++ file's time goes to the standard headers.
+set(AMENT_CMAKE_UNINSTALL_TARGET OFF)
+foreach(needed ament_cmake rosidl_default_generators builtin_interfaces std_msgs geometry_msgs)
+  find_package(${needed} REQUIRED)
+endforeach()
+# The wheels name include folders of the machine that built them, which CMake refuses.
+get_directory_property(targets IMPORTED_TARGETS)
+list(FILTER targets INCLUDE REGEX "__rosidl_generator_py$")
+set_property(TARGET ${targets} PROPERTY INTERFACE_INCLUDE_DIRECTORIES "")
+# Most of a file's time goes to the standard headers, or to Python's.
+file(WRITE ${CMAKE_BINARY_DIR}/python.c "")
+add_library(python_headers OBJECT ${CMAKE_BINARY_DIR}/python.c)
+set_target_properties(python_headers PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_link_libraries(python_headers Python3::Module)
+target_precompile_headers(python_headers PRIVATE <Python.h>)
 file(WRITE ${CMAKE_BINARY_DIR}/headers.cpp "")
 add_library(headers OBJECT ${CMAKE_BINARY_DIR}/headers.cpp)
 set_target_properties(headers PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_STANDARD 17)
@@ -51,21 +64,15 @@ endforeach()
 """
 _PACKAGE = """\
 project({package} C CXX)
-# Each package would add a target of this name.
-set(AMENT_CMAKE_UNINSTALL_TARGET OFF)
-foreach(needed ament_cmake rosidl_default_generators {dependencies})
-  find_package(${{needed}} REQUIRED)
-endforeach()
 rosidl_generate_interfaces({package} {files} DEPENDENCIES {dependencies})
-# The wheels name include folders of the machine that built them, which CMake refuses.
-get_directory_property(targets IMPORTED_TARGETS)
-list(FILTER targets INCLUDE REGEX "__rosidl_generator_py$")
-set_property(TARGET ${{targets}} PROPERTY INTERFACE_INCLUDE_DIRECTORIES "")
 # Only GCC passes over precompiled headers whose flags do not fit.
-foreach(kind cpp fastrtps_c fastrtps_cpp introspection_cpp)
-  set(target {package}__rosidl_typesupport_${{kind}})
-  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND TARGET ${{target}})
+get_directory_property(targets BUILDSYSTEM_TARGETS)
+foreach(target ${{targets}})
+  if(NOT CMAKE_CXX_COMPILER_ID STREQUAL GNU OR NOT CMAKE_C_COMPILER_ID STREQUAL GNU)
+  elseif(target MATCHES "^{package}__rosidl_typesupport_(cpp|fastrtps_c|.*_cpp)$")
     target_precompile_headers(${{target}} REUSE_FROM headers)
+  elseif(target MATCHES "^{package}(__rosidl_generator_py|_s__rosidl_.*)$")
+    target_precompile_headers(${{target}} REUSE_FROM python_headers)
   endif()
 endforeach()
 # Nothing reads the egg-info, which takes setuptools longer than any file takes to compile.
