@@ -3,7 +3,7 @@
 import sys
 import time
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from mvsec_bridge.model.samples import Loss
 from mvsec_bridge.recording.entries import NO_CHANNEL, Command, Entry, Types, weight_bytes
@@ -39,6 +39,11 @@ class Backlog:
     @property
     def head(self) -> Entry:
         return self._memory[0]
+
+    @property
+    def at_hand(self) -> Iterable[Entry]:
+        """The head, and what follows it without a look at the spool."""
+        return self._memory
 
     @property
     def seconds(self) -> float:

@@ -1,5 +1,6 @@
 """Looks ahead in a backlog for the first packets of cameras whose clocks need an origin."""
 
+import math
 import time
 from collections.abc import Iterable, Mapping
 
@@ -9,6 +10,11 @@ from mvsec_bridge.wire.events.origins import Opening
 _TOGETHER_NS = 2 * 10**9
 # A camera that has fallen silent, or is played slowly, is not waited for any longer.
 _SILENCE_NS, _WAIT_NS = 500_000_000, 10 * 10**9
+
+
+def heard_since_ns(may_wait: bool) -> float:
+    """Return the time since which a camera must have been heard, to be waited for."""
+    return time.time_ns() - _SILENCE_NS if may_wait else math.inf
 
 
 def read_openings(
@@ -33,6 +39,6 @@ def read_openings(
         is_done = not is_early and all(opening.is_whole for opening in openings.values())
         if is_done or arrival_ns - first_ns > _WAIT_NS:
             return openings
-    recent_ns = time.time_ns() - _SILENCE_NS
+    recent_ns = heard_since_ns(may_wait)
     is_coming = any(not openings[s].is_whole and last_ns[s] > recent_ns for s in openings)
-    return None if may_wait and is_coming else openings
+    return None if is_coming else openings

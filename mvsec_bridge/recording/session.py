@@ -2,8 +2,9 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 
 from mvsec_bridge.model.description import Description
 from mvsec_bridge.model.messages import Channel, RawMessage
@@ -17,7 +18,7 @@ from mvsec_bridge.pipeline.planning import widened
 from mvsec_bridge.pipeline.sinks import OpenSink
 from mvsec_bridge.recording.backlog import Backlog
 from mvsec_bridge.recording.entries import BATCH_NS, Command, Entry, Types, weight_bytes
-from mvsec_bridge.recording.openings import read_openings
+from mvsec_bridge.recording.openings import heard_since_ns, read_openings
 from mvsec_bridge.recording.other_topics import Keeper, choose_others
 from mvsec_bridge.recording.planner import Planner, read_backlog
 from mvsec_bridge.wire.batches import BatchDecoder, MessageFields, has_opening
@@ -94,8 +95,7 @@ class Session:
         elif isinstance(content, Loss):
             self._lose(channel, content)
         elif channel in self._streams or self._connect(channel, backlog, may_wait):
-            self._feed(self._take(backlog, arrival_ns + BATCH_NS))
-            return True
+            return self._feed(backlog, self._peek(backlog, arrival_ns + BATCH_NS), may_wait)
         else:
             return False
         backlog.pop()
@@ -202,25 +202,33 @@ class Session:
             if calibration is None or STREAMS[streams[0]].sensor not in calibration.cameras:
                 self.late_streams.update(streams)
 
-    def _take(self, backlog: Backlog, until_ns: int) -> Taken:
+    def _peek(self, backlog: Backlog, until_ns: int) -> Taken:
         """Anything but a message on a known channel changes what follows, so it ends a batch."""
         taken: Taken = []
         size = 0
-        while backlog and size < _BATCH_BYTES:
-            arrival_ns, channel, data = backlog.head
+        for arrival_ns, channel, data in backlog.at_hand:
             if not (isinstance(data, bytes) and channel in self._streams and arrival_ns < until_ns):
                 break
-            backlog.pop()
             taken.append((arrival_ns, channel, data))
-            size += weight_bytes(data)
+            if (size := size + weight_bytes(data)) >= _BATCH_BYTES:
+                break
         return taken
 
-    def _feed(self, taken: Taken) -> None:
-        messages: list[MessageFields] = [
+    def _messages(self, entries: Iterable[Entry]) -> Iterator[MessageFields]:
+        return (
             (stream, arrival_ns, data)
-            for arrival_ns, channel, data in taken
-            for stream in self._streams[channel]
-        ]
+            for arrival_ns, channel, data in entries
+            if isinstance(data, bytes)
+            for stream in self._streams.get(channel, ())
+        )
+
+    def _feed(self, backlog: Backlog, taken: Taken, may_wait: bool) -> bool:
+        messages = list(self._messages(taken))
+        following = self._messages(islice(backlog, len(taken), None))
+        if not self.decoder.open_restarts(messages, following, heard_since_ns(may_wait)):
+            return False
+        for _ in taken:
+            backlog.pop()
         batch = self.decoder.decode(messages)
         self.pipeline.feed(batch)
         if static := self.plan.rig.topics.get("tf_static"):
@@ -235,6 +243,7 @@ class Session:
             del packets[:-_LAST_PACKETS]
         if self._writer:
             self._keep(taken, {loss.stream for loss in batch.losses if loss.cause in _UNREADABLE})
+        return True
 
     def _keep(self, taken: Taken, unreadable: set[str]) -> None:
         """A decoder does not say which message it refused, so those around it are kept whole."""

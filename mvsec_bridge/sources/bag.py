@@ -115,6 +115,8 @@ class BagSource:
         messages: list[MessageFields] = []
 
         def take_batch(log_ns: int) -> Batch:
+            if messages:
+                decoder.open_restarts(messages, self._packets_after(messages[-1][1]))
             batch = decoder.decode(messages)
             batch.losses = [self._with_file(loss, messages) for loss in batch.losses] + losses
             batch.progress = min(max((log_ns - start_ns) / duration_ns, 0.0), 1.0)
@@ -143,6 +145,11 @@ class BagSource:
                         growth, extra_bytes = weights[topic]
                         size += growth * len(data) + extra_bytes
         yield take_batch(start_ns + duration_ns)
+
+    def _packets_after(self, log_ns: int) -> Iterator[MessageFields]:
+        streams = {form: stream for stream in self._openings for form in self._forms[stream]}
+        for run in self._bags.runs(streams, log_ns + 1):
+            yield from ((streams[form], t, data) for t, form, data in run if type(data) is not Gap)
 
     def _with_file(self, loss: Loss, messages: Sequence[MessageFields]) -> Loss:
         """A decoder knows only the topic of a bad message."""

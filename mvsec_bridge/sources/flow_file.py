@@ -88,7 +88,7 @@ def _checked_stamps_ns(stamps: _Rows, x: _Rows, y: _Rows) -> Array:
     if math.prod(x.shape[1:]) > MAX_IMAGE_PIXELS or 8 * x.shape[0] > MAX_INDEX_BYTES:
         raise ValueError(f"maps of {x.shape} are over the limit")
     seconds = stamps.read(0, x.shape[0])
-    if reason := not_seconds("flow", seconds, float(seconds[-1] - seconds[0])):
+    if reason := not_seconds("flow", seconds, float(seconds[-1]) - float(seconds[0])):
         raise ValueError(f"its timestamps cannot be seconds, as {reason}")
     stamps_ns, sound = microseconds_in_ns(seconds)
     if sound is not None or (np.diff(stamps_ns) < 0).any():

@@ -1,18 +1,24 @@
 """Cuts samples at the large steps in their stamps, and measures time without trusting a clock."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
 from mvsec_bridge.model.samples import Events, Poses, Snapshot, Timed, extent_ns, span_ns
+from mvsec_bridge.model.streams import STREAMS
+from mvsec_bridge.sync.pace import Pace, Pacer
 
 STEP_NS = 1_000_000_000
-"""A smaller step between two stamps of a stream is taken as it stands, forward or back."""
+"""A smaller step between two stamps of a stream, forward or back, is no jump of its clock."""
 LONGEST_GAP_NS = 60_000_000_000
 """A longer step forward of all streams at once is a jump of the clock."""
 _MAX_WILD_STEPS = 1000
+# The kinds of stream of which one sample can make a row wrong.
+_PACED = ("pose", "image", "depth", "seg", "lidar")
 
 Key = tuple[str, str]
 """A stream and, as each transform of TF is stamped by its own publisher, the child frame."""
@@ -35,6 +41,8 @@ class Piece:
     vouched: bool = False
     """Whether the step before it is known to be no jump."""
     ends_batch: bool = False
+    pace: Pace | None = None
+    """Its stream's, if it begins with a small step that does not fit that and is not judged yet."""
 
     @property
     def start_age_ns(self) -> int:
@@ -73,19 +81,33 @@ class Cutter:
         self._age_ns = 0
         self._reached: dict[Key, tuple[int, int]] = {}
         """Each stream's last stamp, and the age that it stands for."""
+        self._pacers: dict[str, Pacer] = defaultdict(partial(Pacer, STEP_NS))
 
     def cut(
         self, stream: str, sample: Timed, arrival_ns: int | None, outlier: bool
     ) -> Iterator[Piece]:
         key = stream, sample.child_frame_id if stream == "tf" and isinstance(sample, Poses) else ""
-        parts = [] if outlier else _split(sample)
+        paces: dict[int, Pace] = {}
+        if not outlier and STREAMS[stream].kind in _PACED:
+            stamps_ns = [sample.stamp_ns] if isinstance(sample, Snapshot) else sample.t_ns.tolist()
+            paces = self._pacers[stream].odd_steps(stamps_ns)
+        parts = [] if outlier else _split(sample, paces)
         if not parts:
             yield Piece(key, sample, *span_ns(sample), 0, self._age_ns, None, outlier=True)
-        for number, (part, messages) in enumerate(parts, 1):
+        for number, (row, part, messages) in enumerate(parts, 1):
             first_ns, last_ns = span_ns(part)
             self._advance(key, first_ns, last_ns)
             arrived_ns = arrival_ns if number == len(parts) else None
-            yield Piece(key, part, first_ns, last_ns, messages, self._age_ns, arrived_ns)
+            yield Piece(
+                key,
+                part,
+                first_ns,
+                last_ns,
+                messages,
+                self._age_ns,
+                arrived_ns,
+                pace=paces.get(row),
+            )
 
     def _advance(self, key: Key, first_ns: int, last_ns: int) -> None:
         stamp_ns, age_ns = self._reached.get(key, (None, 0))
@@ -97,10 +119,10 @@ class Cutter:
         self._age_ns = max(self._age_ns, age_ns)
 
 
-def _split(sample: Timed) -> list[tuple[Timed, int]]:
-    """Return the parts with their numbers of messages, or none if the stamps are noise."""
+def _split(sample: Timed, also_at: Collection[int]) -> list[tuple[int, Timed, int]]:
+    """Return the parts with their first rows and counts of messages, or none for mere noise."""
     if isinstance(sample, Snapshot):
-        return [(sample, 1)]
+        return [(0, sample, 1)]
     t_ns, cuts = sample.t_ns, []
     earliest_ns, latest_ns = extent_ns(sample)
     if latest_ns - earliest_ns > STEP_NS:
@@ -108,8 +130,9 @@ def _split(sample: Timed) -> list[tuple[Timed, int]]:
         if np.count_nonzero((steps_ns < -STEP_NS) | (steps_ns > LONGEST_GAP_NS)) > _MAX_WILD_STEPS:
             return []
         cuts = (np.flatnonzero(np.abs(steps_ns) > STEP_NS) + 1).tolist()
+    cuts = sorted({*cuts, *also_at} - {0})
     edges = [0, *cuts, len(t_ns)]
     starts = sample.message_starts if isinstance(sample, Events) else None
     counts = np.diff(edges if starts is None else np.searchsorted(starts, edges)).tolist()
     parts = [sample[start:stop] for start, stop in pairwise(edges)] if cuts else [sample]
-    return list(zip(parts, counts, strict=True))
+    return list(zip(edges[:-1], parts, counts, strict=True))

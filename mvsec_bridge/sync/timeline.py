@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 from mvsec_bridge.model.samples import Poses, Snapshot, Timed, size_bytes
 from mvsec_bridge.sync.doubts import Beginning, Departure, Jump
 from mvsec_bridge.sync.pieces import STEP_NS, Cutter, Key, Piece
+from mvsec_bridge.sync.stumbles import Stumble
 
 # Pictures and sweeps are large, so few are kept for the first rows of a run that may never come.
 _RECENT_SNAPSHOTS_NS = 250_000_000
@@ -45,7 +46,7 @@ class Timeline:
         self._cutter = Cutter()
         self._tracks: dict[Key, _Track] = {}
         self._queue: deque[Piece] = deque()
-        self._doubt: Beginning | Departure | None = None
+        self._doubt: Beginning | Departure | Stumble | None = None
         self._heard = 0
         """How many of the queue's pieces the doubt knows."""
         self._newest_run = self._oldest_run = 0
@@ -107,6 +108,8 @@ class Timeline:
         own_run = track.run if track.run >= self._oldest_run else self._newest_run
         if piece.outlier or piece.vouched:
             return own_run
+        if piece.pace:
+            return None
         home = track.home
         if abs(piece.drift_ns(home)) > STEP_NS or not piece.follows(home):
             # It may have crossed a jump or a gap that the others have been through.
@@ -131,7 +134,9 @@ class Timeline:
         if self._doubt is None:
             homes = {key: track.home for key, track in self._tracks.items()}
             kind = Departure if piece.key in homes else Beginning
-            self._doubt, self._heard = kind(piece, homes, self._max_lag_ns), 0
+            is_small = piece.pace and piece.key in homes
+            self._doubt = Stumble(piece) if is_small else kind(piece, homes, self._max_lag_ns)
+            self._heard = 0
         while self._heard < len(self._queue):
             later = self._queue[self._heard]
             self._heard += 1

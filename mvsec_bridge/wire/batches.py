@@ -1,6 +1,7 @@
 """Serialised messages to samples, a batch at a time."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
@@ -24,6 +25,7 @@ from mvsec_bridge.wire.clouds import decode_cloud
 from mvsec_bridge.wire.events.arrays import decode_event_arrays
 from mvsec_bridge.wire.events.origins import Clock, Opening, Origins
 from mvsec_bridge.wire.events.packets import PacketDecoder
+from mvsec_bridge.wire.events.restarts import Restarts
 from mvsec_bridge.wire.events.triggers import decode_dv_triggers
 from mvsec_bridge.wire.faults import WireError
 from mvsec_bridge.wire.fields import Data
@@ -120,6 +122,29 @@ class BatchDecoder:
         if stream in self._packets:
             self._packets[stream].skip(count)
         self._counts[stream] = self._counts.get(stream, 0) + count
+
+    def open_restarts(
+        self,
+        messages: Sequence[MessageFields],
+        following: Iterable[MessageFields],
+        waits_after_ns: float = math.inf,
+    ) -> bool:
+        """Before ``decode``, set the clocks that begin among its messages, by reading on.
+
+        Return False, and set none, if that needs more of a stream that was still heard after
+        ``waits_after_ns``.
+        """
+        clocks = self._origins.clocks
+        timed = {s: d for s, d in self._packets.items() if clocks.get(STREAMS[s].sensor)}
+        for stream, decoder in timed.items():
+            own = [message[2] for message in messages if message[0] == stream]
+            if own and not decoder.runs_on(own[-1], len(own), self._ros1[stream]):
+                restarts = Restarts(timed, self._ros1, self._origins)
+                if not restarts.read(messages, following) and restarts.last_ns > waits_after_ns:
+                    return False
+                restarts.set_clocks()
+                break
+        return True
 
     def decode(self, messages: Sequence[MessageFields]) -> Batch:
         """Return the samples in order of arrival, and a ``Loss`` for each bad message.

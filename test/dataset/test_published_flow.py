@@ -118,6 +118,7 @@ def test_flow_may_be_named_among_the_inputs_or_left_out(tmp_path):
         ({"maps": MAPS.astype(object)}, "does not hold floats"),
         ({"seconds": SECONDS[1:]}, "timestamps for maps"),
         ({"seconds": SECONDS[::-1]}, "rising order"),
+        ({"seconds": SECONDS * np.inf}, "timestamps"),
         ({"seconds": SECONDS * 1e6}, "cannot be seconds"),
     ],
 )

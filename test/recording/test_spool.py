@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 from support import drivers
@@ -18,9 +19,13 @@ from mvsec_bridge.episodes.store.remove import remove
 from mvsec_bridge.episodes.store.verify import verify
 from mvsec_bridge.model.errors import DatasetError
 from mvsec_bridge.model.messages import Channel
+from mvsec_bridge.pipeline.dataset_sink import DatasetSink
 from mvsec_bridge.recording import recovery, safekeeping, spool
 from mvsec_bridge.recording.entries import Command
 from mvsec_bridge.recording.marks import Mark
+from mvsec_bridge.recording.planner import Planner
+from mvsec_bridge.recording.worker import Worker
+from mvsec_bridge.text.config import load_settings
 from mvsec_bridge.wire.types import EVENT_PACKET
 
 
@@ -120,6 +125,25 @@ def test_a_sensor_clock_keeps_its_origin(tmp_path, encoding):
     recover(tmp_path)
     assert column(table(tmp_path, "events_left"), "t_ns").tolist() == drivers.times_ns(sent)
     assert manifests(tmp_path)[0]["losses"] == []
+
+
+def test_a_restarted_driver_is_waited_for_until_its_origin_is_known(tmp_path):
+    sent, channel = drivers.restarted("evt3", late_ms=30), Channel("/camera/events", EVENT_PACKET)
+    writer, now_ns = DatasetSink(tmp_path, {}, live=True), time.time_ns()
+    with Worker(Planner(load_settings(), None, None), writer) as worker:
+        worker.backlog.add(
+            [(now_ns + item.t_ns - sent[30].t_ns, channel, item.data()) for item in sent[:30]]
+        )
+        worker.begin({channel.topic: channel.type}, {channel.topic}, [], None)
+        waits = 0
+        for item in sent[30:]:
+            worker.backlog.add([(time.time_ns(), channel, item.data())])
+            worker.work(time.monotonic() + 60, lambda: True, may_wait=True)
+            waits += worker.is_looking_ahead
+        worker.end(lambda: False)
+    writer.close()
+    assert waits >= 4
+    assert column(table(tmp_path, "events_left"), "t_ns").tolist() == drivers.times_ns(sent)
 
 
 def test_recover_needs_no_ros_and_survives_itself_and_another_writer(tmp_path):

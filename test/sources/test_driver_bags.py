@@ -6,7 +6,16 @@ from collections import Counter, defaultdict
 import numpy as np
 import pytest
 import zstandard
-from support.drivers import HOST_NS, MS, SENSOR_NS, delays_ms, driver, times_ns, write_drivers
+from support.drivers import (
+    HOST_NS,
+    MS,
+    SENSOR_NS,
+    delays_ms,
+    driver,
+    restarted,
+    times_ns,
+    write_drivers,
+)
 from support.rows import table
 from support.running import cli
 from support.wire_messages import event_array, header, serialised, stamp
@@ -87,6 +96,17 @@ def test_a_driver_that_starts_again_gets_a_new_origin_and_loses_nothing(tmp_path
     sent = driver(30) + driver(30, host_ns=HOST_NS + 3 * S, sensor_ns=SENSOR_NS + 2900 * MS)
     times, lost = read(write_drivers(tmp_path / "a", left=sent))
     assert (times["events_left"], lost) == (times_ns(sent), {})
+
+
+@pytest.mark.parametrize("encoding", ["evt3", "mono"])
+@pytest.mark.parametrize("start_s", [0, 4.1])
+def test_after_a_restart_a_late_header_parts_no_pair(tmp_path, encoding, start_s):
+    left, right = (restarted(encoding, late_ms) for late_ms in (30, 14))
+    times, lost = read(write_drivers(tmp_path / "a", left=left, right=right), start=start_s)
+    assert not lost
+    for stream, sent in (("events_left", left), ("events_right", right)):
+        expected = times_ns(sent[-15:])
+        assert times[stream][-len(expected) :] == expected
 
 
 @pytest.mark.parametrize(

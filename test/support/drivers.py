@@ -76,3 +76,10 @@ def write_drivers(path, format="mcap", **topics):
 
 def times_ns(sent):
     return [item.t_ns for item in sent]
+
+
+def restarted(encoding, late_ms):
+    """The first header of the second run is late, and every third comes without delay."""
+    delays = [late_ms, *[3, 2, 0] * 10]
+    again = {"host_ns": HOST_NS + 4000 * MS, "sensor_ns": SENSOR_NS + 2900 * MS}
+    return driver(30, encoding) + driver(30, encoding, delays, **again)

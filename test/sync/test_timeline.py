@@ -67,6 +67,31 @@ def test_a_stream_that_returns_within_10_s_has_outliers(strays, lasts_ms, by_ms)
         assert runs == {t: None if is_wrong(stream, t) else 0 for t in runs}, stream
 
 
+@pytest.mark.parametrize(
+    ("stray", "lasts_ms"), [("image_left", 50), ("image_left", 250), ("pose", 200)]
+)
+@pytest.mark.parametrize("by_ms", [-893, -507, 311, 500, 893])
+def test_a_small_error_that_is_soon_over_makes_outliers(stray, lasts_ms, by_ms):
+    def is_wrong(stream, t):
+        return stream == stray and 4000 <= t < 4000 + lasts_ms
+
+    found = rig_runs(8000, RIG, lambda stream, t: HOST_MS + t + by_ms * is_wrong(stream, t))
+    for stream, runs in found.items():
+        assert runs == {t: None if is_wrong(stream, t) else 0 for t in runs}, stream
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_late_lost_and_repeated_messages_are_no_outliers(seed):
+    rng = np.random.default_rng(seed)
+    stamps_ms = np.arange(0, 20_000, 20) + rng.integers(0, 3, 1000)
+    stamps_ms = np.repeat(stamps_ms, rng.choice(3, 1000, p=[0.1, 0.88, 0.02]))
+    delays_ms = rng.integers(0, 400, len(stamps_ms)) * (rng.random(len(stamps_ms)) < 0.1)
+    arrived_ms = stamps_ms[np.argsort(stamps_ms + delays_ms, kind="stable")].tolist()
+    placed = runs_of([("pose", arrived_ms[at : at + 9]) for at in range(0, len(arrived_ms), 9)])
+    kept_ms = {t for t, run in placed["pose"] if run == 0}
+    assert kept_ms == set(arrived_ms)
+
+
 @pytest.mark.parametrize("length_ms", [7000, 20_000])
 @pytest.mark.parametrize("by_ms", [-HOST_MS - 5000, -3000, 30_000, 10**7])
 def test_a_camera_that_does_not_return_begins_a_run_for_all_streams(length_ms, by_ms):

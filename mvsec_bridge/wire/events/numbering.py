@@ -34,6 +34,10 @@ class Numbering:
         if self._last is not None:
             self._counted += count
 
+    def is_reached(self, seq: int, count: int) -> bool:
+        """Tell whether so many packets lead to this number without a break."""
+        return self._last is not None and seq - self._last in (0, count)
+
     def follow(self, seq: int, stamp_ns: int) -> Break | None:
         last, self._last = self._last, seq
         if seq - 1 == last == self._highest or last is None:

@@ -60,10 +60,10 @@ def _needs_origin(packet: Packet) -> bool:
 
 
 class Opening:
-    """What the first 2 s of a topic's packets say. Add them until it ``is_whole``."""
+    """What the first packets of a clock say. Add them until it ``is_whole``."""
 
-    def __init__(self) -> None:
-        self.is_whole = False
+    def __init__(self, length_ns: int = _OPENING_NS) -> None:
+        self.is_whole, self._length_ns = False, length_ns
         self.note: str | None = None
         """What the user should know of this topic's encoding."""
         self.readings: list[Reading] = []
@@ -88,7 +88,7 @@ class Opening:
             # By the sensor's clock, so that a wrong header cannot end the opening.
             first = self.readings[0] if self.readings else reading
             age_ns = _centred(reading.sensor_ns - first.sensor_ns, first.period_ns)
-            if -_MAX_LEAD_NS < age_ns < _OPENING_NS:
+            if -_MAX_LEAD_NS < age_ns < self._length_ns:
                 self.readings.append(reading)
             else:
                 self.is_whole = True
@@ -112,7 +112,7 @@ class Origins:
         self.clocks: dict[str, deque[Clock]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
 
     def add(self, camera: str, opening: Opening) -> None:
-        """Give all that are known before the first ``find``."""
+        """Give all that begin together before the first ``find`` of their packets."""
         if not (readings := opening.readings):
             return
         origin_ns = readings[0].stamp_ns - readings[0].sensor_ns
@@ -125,18 +125,18 @@ class Origins:
         clock = Clock(began_ns, origin_ns, readings[0].period_ns, opening.stamps_ns)
         self.clocks[camera].appendleft(clock)
 
-    def find(self, camera: str, reading: Reading, is_new: bool) -> int:
-        """Return a packet's origin, give or take whole periods.
-
-        ``is_new`` says that the driver has started again, so that an old clock fits only by chance.
-        """
+    def known(self, camera: str, reading: Reading, is_new: bool) -> list[Clock]:
+        """``is_new`` says that the driver has started again: an old clock fits only by chance."""
         clocks = self.clocks[camera]
         known = [clock for clock in clocks if reading.stamp_ns in clock.stamps_ns]
-        known = known or [clock for clock in clocks if not is_new and _fits(clock, reading)]
-        if not known:
+        return known or [clock for clock in clocks if not is_new and _fits(clock, reading)]
+
+    def find(self, camera: str, reading: Reading, is_new: bool) -> int:
+        """Return a packet's origin, give or take whole periods."""
+        if not (known := self.known(camera, reading, is_new)):
             stamp_ns, sensor_ns, period_ns = reading
             known = [Clock(stamp_ns, stamp_ns - sensor_ns, period_ns, {stamp_ns})]
-            clocks.appendleft(known[0])
+            self.clocks[camera].appendleft(known[0])
         own = known[0]
         # The clock that began first leads, so a camera that joins later moves no other.
         return min(

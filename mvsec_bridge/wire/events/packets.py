@@ -54,7 +54,7 @@ _LIBCAER_PERIOD_US = 2**31
 _CMP_ZERO_TIME = np.array([LIBCAER_CMP.high, LIBCAER_CMP.low], "<u2") << CODE_SHIFT
 
 # Between headers further apart than this, evt3's 16.8 s clock cannot be followed from word to word.
-_STEPS_NS = range(-NS_PER_S, 16 * NS_PER_S)
+STEPS_NS = range(-NS_PER_S, 16 * NS_PER_S)
 _STEADY_NS = NS_PER_S // 2
 # Drift shows as well in one packet of each 5 ms, and in its first words.
 _READING_NS, _READING_BYTES = 5_000_000, 4096
@@ -81,10 +81,10 @@ class PacketDecoder:
     def __init__(self, camera: str, origins: Origins) -> None:
         self._camera, self._origins = camera, origins
         self._readers = {ros1: PacketReader(ros1) for ros1 in (False, True)}
-        self._numbering = Numbering()
+        self.numbering = Numbering()
         self._libcaer_cmp = WordDecoder(LIBCAER_CMP)
         self._run = _Run(None, is_new=False)
-        self._stamp_ns = 0
+        self.stamp_ns = 0
         self._leap_ns = -(2**63)
         self._has_gap = False
         self._events: list[Events] = []
@@ -100,13 +100,22 @@ class PacketDecoder:
 
     def skip(self, count: int) -> None:
         """Expect a gap here that is counted elsewhere."""
-        self._numbering.skip(count)
+        self.numbering.skip(count)
         self._has_gap |= count > 0
+
+    def runs_on(self, last: Data, count: int, ros1: bool) -> bool:
+        """Tell, from the last of the next ``count`` packets alone, that no clock begins in them."""
+        try:
+            packet = self._readers[ros1].read(last)
+        except WireError:
+            return False
+        is_numbered = self.numbering.is_reached(packet.seq, count)
+        return is_numbered and packet.stamp_ns - self.stamp_ns in STEPS_NS
 
     def decode(
         self, messages: Sequence[Data], ros1: bool, reject: Reject
     ) -> list[Events | Triggers]:
-        read, follow = self._readers[ros1].read, self._numbering.follow
+        read, follow = self._readers[ros1].read, self.numbering.follow
         held: list[Packet] = []
         for data in messages:
             try:
@@ -117,11 +126,11 @@ class PacketDecoder:
                 self.skip(1)
                 continue
             stamp_ns = packet.stamp_ns
-            step_ns, self._stamp_ns = stamp_ns - self._stamp_ns, stamp_ns
+            step_ns, self.stamp_ns = stamp_ns - self.stamp_ns, stamp_ns
             broken = follow(packet.seq, stamp_ns)
             if broken or self._has_gap or not -_STEADY_NS < step_ns < _STEADY_NS:
                 # Headers that come back from a leap were wrong, and so is the origin they gave.
-                has_leapt = step_ns not in _STEPS_NS or abs(step_ns + self._leap_ns) < _STEADY_NS
+                has_leapt = step_ns not in STEPS_NS or abs(step_ns + self._leap_ns) < _STEADY_NS
                 if broken or self._has_gap or has_leapt:
                     self._decode_run(held, reject)
                     held = []
@@ -129,7 +138,7 @@ class PacketDecoder:
             if packet.payload:
                 held.append(packet)
         self._decode_run(held, reject)
-        if missing := self._numbering.take_missing():
+        if missing := self.numbering.take_missing():
             reject(MissingPacketsError(missing))
         events, edges = self._events, self._triggers
         self._events, self._triggers = [], []
