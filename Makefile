@@ -24,7 +24,7 @@ lint: $(VENV)/.has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.has-bench,formats,odometry,viz,remote install
+bench: $(VENV)/.has-bench,formats,odometry,viz,remote,video install
 	$(BIN)/python -m benchmarks $(SUBJECTS)
 
 # A sourced ROS 2 is used as it is. Without one, and without the wheels, all but the nodes works.

@@ -22,7 +22,7 @@ RUNS, SECONDS, EVENT_RATE, FRAMES_A_SECOND = 3, 20, 1e6, 25
 SIDES = ("left", "right")
 
 
-def write_input(bags: list[Path], path: Path) -> None:
+def write_input(bags: list[Path], path: Path, seconds: float = SECONDS) -> None:
     """Repeat one simulated second, in DV's packets of 10 ms."""
     samples: dict[str, list] = {}
     for batch in BagSource(bags, Settings()).read(
@@ -35,7 +35,7 @@ def write_input(bags: list[Path], path: Path) -> None:
     readings = np.random.default_rng(0).normal(size=(10, 6))
 
     def packets():
-        for step in range(100 * SECONDS):
+        for step in range(round(100 * seconds)):
             second, at_us = step // 100, start_us + step % 100 * 10_000
             now_us = at_us + second * 10**6
             for number, side in enumerate(SIDES):

@@ -19,7 +19,7 @@ _SAMPLES = 12
 # Colour is stored at half the resolution, so an event keeps its own only if it is enlarged.
 _LEAST_HEIGHT = 480
 # FFmpeg converts RGB by BT.601, and players take large pictures for BT.709 unless told.
-_H264 = {"preset": "veryfast", "crf": "23", "bf": "0", "colorspace": "smpte170m"}
+H264_OPTIONS = {"preset": "veryfast", "crf": "23", "bf": "0", "colorspace": "smpte170m"}
 
 
 def write_mp4(stored: StoredEpisode, path: Path, progress: Progress) -> None:
@@ -31,7 +31,7 @@ def write_mp4(stored: StoredEpisode, path: Path, progress: Progress) -> None:
     path.parent.mkdir(exist_ok=True)
     try:
         with av.open(str(path), "w", "mp4", options={"movflags": "faststart"}) as file:
-            stream = file.add_stream("h264", min(max(rate_hz, 1), 1000), options=_H264)
+            stream = file.add_stream("h264", min(max(rate_hz, 1), 1000), options=H264_OPTIONS)
             stream.height, stream.width = overview.draw(episode[0]).shape[:2]
             stream.pix_fmt = "yuv420p"
             stream.codec_context.time_base = time_base = Fraction(1, _TICKS_A_SECOND)
