@@ -1,4 +1,4 @@
-"""HDF5, text and TUM inputs, the exports, and ``associate``."""
+"""A TUM RGB-D sequence of real pictures, and ``associate``."""
 
 import os
 import random
@@ -9,14 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle
 from pathlib import Path
 
-from benchmarks.measure import CLI, REAL_DATA, Measure, Table, fresh, measure, recording
+from benchmarks.measure import CLI, REAL_DATA, Measure, Table, cached, fresh, measure
 from mvsec_bridge.sources.folders.associate import associate
 from mvsec_bridge.sync.association import MAX_DIFFERENCE_S
 
-EVENT_RATE = 2_000_000
-SECONDS = {"hdf5": 12, "text": 6}
 TUM_FRAMES = 600
-EXPORT_SECONDS = 20
 STAMPS = 5000
 
 _DESK = REAL_DATA / "tum" / "rgbd_dataset_freiburg1_desk"
@@ -33,16 +30,13 @@ Row = list[str]
 
 
 def run(work: Path) -> Table:
-    rows = [*_event_rows(work), *_tum_rows(work), *_export_rows(work), *_associate_rows()]
+    rows = [*_tum_rows(work), *_associate_rows()]
     method = (
-        "Whole processes on cached files. `associate` is timed as a function, on stamps at 30 Hz. "
-        "The last column compares with the same job on an input a tenth as long. HDF5 and text "
-        f"hold simulated events from two cameras, at {EVENT_RATE / 1e6:g} M events/s each. The "
-        "TUM sequence repeats nine real 640×480 pairs of freiburg1_desk. The exports read a "
-        f"simulated recording of {EXPORT_SECONDS} s with every sensor, at MVSEC's indoor rates."
+        "Whole processes, on nine real 640×480 pairs of freiburg1_desk, repeated. `associate` is "
+        "timed as a function, on stamps at 30 Hz."
     )
     columns = ["Job", "Seconds", "CPU seconds", "Peak MB", "Speed", "Ten times the length"]
-    return Table("Other files and exports", columns, rows, method)
+    return Table("TUM RGB-D", columns, rows, method)
 
 
 def _row(job: str, long: Measure, short: Measure | None, speed: str) -> Row:
@@ -54,31 +48,11 @@ def _row(job: str, long: Measure, short: Measure | None, speed: str) -> Row:
     return [job, *figures, speed, growth or ""]
 
 
-def _cached(path: Path) -> Path:
-    """Read an input once, so that no timed run waits for the disk."""
-    for part in filter(Path.is_file, [path, *path.rglob("*")]):
-        with part.open("rb") as file, open(os.devnull, "wb") as nowhere:
-            shutil.copyfileobj(file, nowhere, 2**20)
-    return path
-
-
 def _timed(work: Path, command: str, path: Path, *options: str) -> Measure:
     (folder := fresh(work)).mkdir()
-    result = measure([*CLI, command, _cached(path), *options, "-o", folder / "out"])
+    result = measure([*CLI, command, cached(path), *options, "-o", folder / "out"])
     shutil.rmtree(folder)
     return result
-
-
-def _event_rows(work: Path) -> Iterator[Row]:
-    for form, name in (("hdf5", "HDF5"), ("text", "text")):
-        options = {"format": form, "streams": "events", "event_rate": EVENT_RATE}
-        long, short = (
-            _timed(work, "convert", recording(work, seconds=seconds, **options).data)
-            for seconds in (SECONDS[form], SECONDS[form] / 10)
-        )
-        millions = 2 * SECONDS[form] * EVENT_RATE / 1e6
-        speed = f"{millions / long.wall_s:.1f} M events/s"
-        yield _row(f"`convert` {name}, {millions:g} M events", long, short, speed)
 
 
 def tum_sequence(work: Path, frames: int) -> Path:
@@ -100,21 +74,11 @@ def _tum_rows(work: Path) -> Iterator[Row]:
         print(f"TUM is left out, for lack of {_DESK}. Set MVSEC_BRIDGE_TEST_DATA.", file=sys.stderr)
         return
     folders = [tum_sequence(work, frames) for frames in (TUM_FRAMES, TUM_FRAMES // 10)]
-    decoding = measure([sys.executable, "-c", _DECODE, _cached(folders[0])])
+    decoding = measure([sys.executable, "-c", _DECODE, cached(folders[0])])
     long, short = (_timed(work, "convert", folder) for folder in folders)
     yield _row(f"A thread pool that only decodes {2 * TUM_FRAMES} PNGs", decoding, None, "")
     speed = f"{long.wall_s / decoding.wall_s:.2f}x the time of decoding"
     yield _row(f"`convert` TUM, {TUM_FRAMES} frames", long, short, speed)
-
-
-def _export_rows(work: Path) -> Iterator[Row]:
-    datasets = [fresh(work), fresh(work)]
-    for dataset, seconds in zip(datasets, (EXPORT_SECONDS, EXPORT_SECONDS // 10), strict=True):
-        measure([*CLI, "convert", *recording(work, seconds=seconds).inputs, "-o", dataset])
-    for to in ("tum", "text", "dsec", "rerun"):
-        long, short = (_timed(work, "export", dataset, "--to", to) for dataset in datasets)
-        speed = f"{EXPORT_SECONDS / long.wall_s:.1f}x real time"
-        yield _row(f"`export --to {to}`", long, short, speed)
 
 
 def _all_pairs(

@@ -13,6 +13,7 @@ from benchmarks.aedat4 import write_input
 from benchmarks.measure import CLI, fresh, recording
 from mvsec_bridge import open_dataset
 from mvsec_bridge.bags import open_bags
+from mvsec_bridge.export.formats import FORMATS
 from mvsec_bridge.wire.events.packet_fields import PacketReader
 
 sys.path.append(str(Path(__file__).parents[1] / "test"))
@@ -89,6 +90,9 @@ def _on_bags(work: Path, simulation: Any) -> Iterator[Job]:
     yield Job("`to-ros2`", [*CLI, "to-ros2", *bags, "-o", out], bags, out)
     flags = "--time-offsets", "auto"
     yield _convert(work, f"`{' '.join(flags)}`", bags, *flags, libraries="scipy.optimize")
+    yield (kept := _convert(work, "`--keep-raw`", bags, "--keep-raw"))
+    yield _convert(work, "such a dataset", [kept.output])
+    shutil.rmtree(kept.output)
     dataset, entries = fresh(work), backlogs.entries_of.__wrapped__(*bags)
     recorder = backlogs.Recorder(dataset, simulation)
     recorder.receive(entries[:500], backlogs.types_of(entries))
@@ -122,9 +126,9 @@ def _on_dataset(work: Path, dataset: Path) -> Iterator[Job]:
         np.save(guesses / f"{number}.npy", np.full(frame.shape, 3, np.float32))
     command = [*CLI, "evaluate", dataset, guesses, "--protocol", "hmnet"]
     yield Job("`evaluate`", command, [dataset / "frames", guesses], nothing)
-    yield _convert(work, "a dataset", [dataset], reads_jpegs=True)
     for layout, (tables, libraries, reads_jpegs) in EXPORTS.items():
-        command = [*CLI, "export", dataset, "--to", layout, "-o", output := fresh(work)]
+        output = fresh(work).with_suffix(FORMATS[layout].suffix)
+        command = [*CLI, "export", dataset, "--to", layout, "-o", output]
         needs = {"libraries": libraries, "reads_jpegs": reads_jpegs}
         yield Job(f"`export`: {layout}", command, [dataset / t for t in tables], output, needs)
         if layout == "dsec":

@@ -6,7 +6,7 @@ from benchmarks.interface_jobs import RIG, jobs
 from benchmarks.limit import limit_s
 from benchmarks.measure import Measure, Table, measure
 
-SECONDS = (0.3, 4, 40)
+SECONDS = (0.3, 3, 30)
 
 
 def run(work: Path) -> Table:

@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 import mvsec_bridge
+from benchmarks.hd_rig import lidar_bag
 from benchmarks.live_run import MVSEC_EVENT_RATE, loopback, player, record
 from benchmarks.measure import CLI, Table, fresh, measure, recording
 from mvsec_bridge.geometry.drawing import colour_depth
@@ -17,6 +18,8 @@ from mvsec_bridge.model.samples import Array
 from mvsec_bridge.simulator.scoring import score_depth
 
 SECONDS = 20
+RIG = {"seconds": SECONDS, "event_rate": MVSEC_EVENT_RATE, "without": "depth,blended"}
+RIG |= {"seed": 137, "noisy": True}
 POSE_SOURCES = {"the rig's poses": "pose", "lidar odometry": "lidar", "no poses": "none"}
 
 SCORED_SECONDS = 4
@@ -35,35 +38,30 @@ CASES = (
 
 
 def run(work: Path) -> Table:
-    lidar = recording(work, seconds=SECONDS, streams="lidar,pose")
-    rig = recording(work, seconds=SECONDS, event_rate=MVSEC_EVENT_RATE, without="depth,blended")
-    rows = []
-    for load, sim in {"Lidar alone": lidar, "Every sensor": rig}.items():
-        for poses, source in POSE_SOURCES.items():
-            output = fresh(work)
-            m = measure([*CLI, "convert", *sim.inputs, "-o", output, "--pose-source", source])
-            shutil.rmtree(output)
-            result = f"{SECONDS / m.wall_s:.1f}x real time"
-            rows.append([f"`convert`: {load.lower()}, {poses}", result, *_cost(m.cpu_s, m.peak_mb)])
+    rig, rows = recording(work, **RIG), []
+    runs = {f"VLP-16, {p}": (rig.inputs, source, SECONDS) for p, source in POSE_SOURCES.items()}
+    for scene in ("room", "street"):
+        runs[f"OS1-128, {scene}, lidar odometry"] = [lidar_bag(work, 10, scene)], "lidar", 10
+    for name, (inputs, source, seconds) in runs.items():
+        output = fresh(work)
+        m = measure([*CLI, "convert", *inputs, "-o", output, "--pose-source", source])
+        shutil.rmtree(output)
+        result = f"{seconds / m.wall_s:.1f}x real time"
+        rows.append([f"`convert`: {name}", result, f"{m.cpu_s / seconds:.2f}", f"{m.peak_mb:.0f}"])
     for poses in ("the rig's poses", "lidar odometry"):
         flags = ("--calibration", rig.camchain, "--pose-source", POSE_SOURCES[poses])
         with loopback():
             live = record(fresh(work), player(rig), *flags)
         shutil.rmtree(live.dataset)
         result = f"{live.lost} lost, {live.behind_s:.2f} s behind, exits in {live.stop_s:.1f} s"
-        cost = _cost(live.recorder_cpu_s, live.peak_mb)
-        rows.append([f"`record`: every sensor, {poses}", result, *cost])
+        cost = f"{live.recorder_cpu_s / SECONDS:.2f}", f"{live.peak_mb:.0f}"
+        rows.append([f"`record`: VLP-16, {poses}", result, *cost])
     method = f"""
-Whole processes, on {SECONDS} s of the simulated room: 20 sweeps a second of 15,008 points, made
-into depth for both cameras with the default window. The target is 2x real time for `convert`, and
-no loss for the recorder. "Every sensor" adds four cameras, three IMUs and
-{MVSEC_EVENT_RATE / 1e6:g} M events/s a camera. The recorder shares its cores with the player.
+Whole processes, with 2 cm of range noise and depth for both cameras. The VLP-16 gives 15,008 points
+at 20 Hz for 346×260, beside MVSEC's other sensors, for {SECONDS} s. The OS1-128 gives 1024×128
+points at 10 Hz for 1280×720, alone, for 10 s. Cores are CPU seconds for a second of data.
 """
-    return Table("Depth from lidar", ["Run", "Result", "CPU ms a frame", "Peak MB"], rows, method)
-
-
-def _cost(cpu_s: float, peak_mb: float) -> list[str]:
-    return [f"{cpu_s / (SECONDS * 20) * 1000:.0f}", f"{peak_mb:.0f}"]
+    return Table("Depth from lidar", ["Run", "Result", "Cores", "Peak MB"], rows, method)
 
 
 def accuracy(work: Path) -> Table:

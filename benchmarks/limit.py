@@ -1,15 +1,16 @@
 """The limit: the CPU time that libraries alone need to read some files and to write others."""
 
 import os
+import sqlite3
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import cv2
 import h5py
-import hdf5plugin  # noqa: F401
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -37,6 +38,8 @@ def limit_s(
     ``libraries`` are imported too. The flags say whether the job needs the pixels of the rows that
     it reads, and whether it rectifies and encodes those of the rows that it writes.
     """
+    import hdf5plugin  # noqa: F401
+
     cv2.setNumThreads(1)
     imports = f"import numpy, pyarrow.parquet, cv2{libraries and ', '}{libraries}"
     total_s = measure([sys.executable, "-c", imports]).cpu_s
@@ -46,6 +49,8 @@ def limit_s(
         scratch.unlink(missing_ok=True)
         if path.suffix in _HDF5:
             total_s += _hdf5_s(path, scratch)
+        elif path.suffix == ".db3":
+            total_s += _sqlite_s(path, scratch)
         elif path.suffix == ".mp4":
             total_s += _video_s(path, scratch)
         else:
@@ -112,6 +117,14 @@ def _hdf5_s(path: Path, scratch: Path) -> float:
             target = copy.create_dataset(array.name, array.shape, array.dtype, **options)
             total_s += sum(_cpu_s(target.__setitem__, rows, array[rows]) for rows in _slices(array))
     return total_s
+
+
+def _sqlite_s(path: Path, scratch: Path) -> float:
+    with closing(sqlite3.connect(path)) as source, closing(sqlite3.connect(scratch)) as copy:
+        copy.executescript("PRAGMA journal_mode = OFF; CREATE TABLE messages(timestamp, data)")
+        rows, insert = source.execute("SELECT timestamp, data FROM messages"), copy.executemany
+        blocks = iter(lambda: rows.fetchmany(500), [])
+        return sum(_cpu_s(insert, "INSERT INTO messages VALUES(?, ?)", block) for block in blocks)
 
 
 def _video_s(path: Path, scratch: Path) -> float:

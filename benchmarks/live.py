@@ -12,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.latency import Listener
 from benchmarks.live_run import (
     MOST_BEHIND_S,
     MVSEC_EVENT_RATE,
@@ -25,16 +24,12 @@ from benchmarks.live_run import (
     repeater,
 )
 from benchmarks.measure import CLI, Table, fresh, measure, recording
-from benchmarks.repeater import schedule
 from mvsec_bridge.episodes.format.tables import TABLES
-from mvsec_bridge.nodes.live.outputs import OUTPUT_TYPES
-from mvsec_bridge.nodes.process import ros_node
 
 SECONDS = 10
 FAST_EVENT_RATE = 6_000_000
 SPEEDS = (1.5, 2, 2.5, 3, 4)
 LENGTHS_S = (6, 60)
-LATENCY_S = 30
 KILLS = 3
 # The recorder's queues hold seconds of data, and must not be what makes a short run lossless.
 MOST_STOP_S = 1.5
@@ -43,7 +38,7 @@ Row = Sequence[str]
 
 
 def run(work: Path) -> Table:
-    subjects = (usual_load, fast_scene, latency, lengths, kills)
+    subjects = (usual_load, fast_scene, lengths, kills)
     with loopback():
         rows = [row for subject in subjects for row in subject(work)]
     return Table(
@@ -57,8 +52,7 @@ subscriber share the same cores. MVSEC's load is every sensor and the ground tru
 "Behind" is the publisher's worst delay, and cores are CPU seconds for a second of data.
 A rate counts if nothing is lost, the publisher is never over {MOST_BEHIND_S} s behind, and the
 recorder exits within {MOST_STOP_S} s of the last message. Rates are those of the fast scene played
-{", ".join(map(str, SPEEDS))} times as fast, up to the first that fails. Latency runs from when the
-last input that a frame needs is due until its last output has arrived at the subscriber.
+{", ".join(map(str, SPEEDS))} times as fast, up to the first that fails.
 """,
     )
 
@@ -98,27 +92,6 @@ def fast_scene(work: Path) -> Iterator[Row]:
             result = f"{events / played_s / 1e6:g} M events/s in all; {_cost(live, played_s)}"
         yield f"Highest lossless rate, {kind} publisher", "18 M events/s in all", result
     yield "`play --rate 0` alone, fast scene", "", f"{events / _alone_s(sim) / 1e6:.0f} M events/s"
-
-
-def latency(work: Path) -> Iterator[Row]:
-    sim = mvsec_period(work)
-    with ros_node("listener", ()) as node:
-        listener = Listener(node)
-        flags = ("--calibration", sim.camchain)
-        live = record(fresh(work), repeater(sim, LATENCY_S), *flags, meanwhile=listener.drain)
-        listener.finish()
-    shutil.rmtree(live.dataset)
-    median_ms, worst_ms = np.percentile(
-        listener.latencies_ms(schedule(sim.inputs, LATENCY_S)), [50, 99]
-    )
-    heard = sum(map(len, listener.arrivals_ns.values()))
-    expected = live.manifests[0].num_frames * len(OUTPUT_TYPES)
-    yield (
-        f"MVSEC's load, {LATENCY_S} s, a subscriber on every output",
-        "100 ms at the 99th percentile",
-        f"{worst_ms:.0f} ms (median {median_ms:.0f}); {heard:,} of {expected:,} outputs; "
-        + _cost(live, LATENCY_S),
-    )
 
 
 def lengths(work: Path) -> Iterator[Row]:

@@ -71,8 +71,13 @@ def recording(work: Path, **options: Any) -> Any:
         saved.write_bytes(pickle.dumps(simulate(folder, **options)))
         os.sync()  # Otherwise the first timed run waits for these writes.
     simulation = pickle.loads(saved.read_bytes())
-    # Whichever side runs first must not be the one that fills the page cache.
-    for path in filter(Path.is_file, folder.rglob("*")):
-        with path.open("rb") as source, open(os.devnull, "wb") as nowhere:
-            shutil.copyfileobj(source, nowhere, 2**22)
+    cached(folder)
     return simulation
+
+
+def cached(path: Path) -> Path:
+    """Read an input once, so that whichever side runs first does not wait for the disk."""
+    for part in filter(Path.is_file, [path, *path.rglob("*")]):
+        with part.open("rb") as source, open(os.devnull, "wb") as nowhere:
+            shutil.copyfileobj(source, nowhere, 2**22)
+    return path

@@ -1,27 +1,31 @@
-"""Ten minutes at MVSEC's load, on one clock."""
+"""Five minutes at MVSEC's load, on one clock, with a subscriber on every output."""
 
 import shutil
 import time
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 
-from benchmarks.live_run import MVSEC_EVENT_RATE, loopback, mvsec_period, record, repeater
+from benchmarks.latency import Listener
+from benchmarks.live_run import loopback, mvsec_period, record, repeater
 from benchmarks.measure import Table, fresh
 from benchmarks.repeater import events_in, schedule
 from mvsec_bridge.episodes.format.manifest import load_manifests
 from mvsec_bridge.episodes.format.tables import TABLE_OF
 from mvsec_bridge.model.streams import STREAMS
+from mvsec_bridge.nodes.live.outputs import OUTPUT_TYPES
+from mvsec_bridge.nodes.process import ros_node
 
-SECONDS = 600
-PARTS = 10
+SECONDS = 300
+PARTS = 5
 
 _SWEEP_S = 5.0
 
 
 class Sweeper:
-    """Counts the rows of finished shards and deletes them, or the run would need 30 GB."""
+    """Counts the rows of finished shards and deletes them, or the run would need 20 GB."""
 
     def __init__(self, dataset: Path) -> None:
         self.rows: Counter[str] = Counter()
@@ -45,9 +49,16 @@ class Sweeper:
 def run(work: Path) -> Table:
     sim, dataset = mvsec_period(work), fresh(work)
     sweeper = Sweeper(dataset)
-    with loopback():
+    with loopback(), ros_node("listener", ()) as node:
+        listener = Listener(node)
+
+        def meanwhile() -> None:
+            listener.drain()
+            sweeper.now_and_then()
+
         flags = ("--calibration", sim.camchain)
-        live = record(dataset, repeater(sim, SECONDS), *flags, meanwhile=sweeper.now_and_then)
+        live = record(dataset, repeater(sim, SECONDS), *flags, meanwhile=meanwhile)
+        listener.finish()
     sweeper.sweep()
     shutil.rmtree(dataset)
 
@@ -56,22 +67,21 @@ def run(work: Path) -> Table:
     for at_s, megabytes in live.memory_mb:
         part = min(int(at_s / SECONDS * PARTS), PARTS - 1)
         peaks_mb[part] = max(peaks_mb[part], megabytes)
+    latencies_ms = listener.latencies_ms(schedule(sim.inputs, SECONDS))
+    median_ms, worst_ms = np.percentile(latencies_ms, [50, 99])
+    heard = sum(map(len, listener.arrivals_ns.values()))
     rows = [
-        *(
-            (f"Rows in `{t}`", f"{sweeper.rows[t]:,} of {n:,}")
-            for t, n in sorted(published.items())
-        ),
-        ("Episodes", len(live.manifests)),
+        ("Rows in all tables", f"{sweeper.rows.total():,} of {published.total():,}"),
+        ("Outputs", f"{heard:,} of {published['frames'] * len(OUTPUT_TYPES):,}"),
+        ("Latency: median, 99th percentile", f"{median_ms:.0f}, {worst_ms:.0f} ms"),
         ("Lost, dropped or late", live.lost),
-        ("The publisher's worst delay", f"{live.behind_s:.2f} s"),
         ("The recorder's CPU", f"{live.recorder_cpu_s / SECONDS:.2f} cores"),
         (f"Its peak MB in each {SECONDS / PARTS:g} s", ", ".join(f"{mb:.0f}" for mb in peaks_mb)),
         ("From Ctrl-C to its exit", f"{live.stop_s:.1f} s"),
     ]
     method = (
-        f"{SECONDS} s of a simulated rig in real time: every sensor and the ground truth, at "
-        f"{MVSEC_EVENT_RATE / 1e6:g} M events/s a camera. Rows are counted in the shards' footers, "
-        "and compared with what was published."
+        f"{SECONDS} s of MVSEC's load, with a subscriber on every output. Latency runs from when "
+        "the last input that a frame needs is due, until its last output has arrived."
     )
     return Table("A long recording", ["", "Result"], rows, method)
 

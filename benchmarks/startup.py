@@ -1,5 +1,6 @@
 """Commands whose time is mostly start-up."""
 
+import os
 import statistics
 from pathlib import Path
 
@@ -19,4 +20,8 @@ def run(work: Path) -> Table:
         [name, f"{statistics.median(measure([*CLI, *words()]).wall_s for _ in range(RUNS)):.2f}"]
         for name, words in commands.items()
     ]
+    # It remembers its prefix in the cache, which must not be the user's.
+    environment = os.environ | {"XDG_CACHE_HOME": str(fresh(work))}
+    build = measure([*CLI, "build-msgs", "--prefix", fresh(work)], env=environment)
+    rows.append(["`build-msgs`, all packages, once", f"{build.wall_s:.0f}"])
     return Table("Start-up", ["Command", "Seconds"], rows, f"The median of {RUNS} whole processes.")

@@ -16,6 +16,8 @@ from mvsec_bridge.model.streams import CAMERAS
 
 IMAGES_AT_ONCE = 4
 _STRAY_EVENTS = 10
+# The temporaries of this many pixels stay in a core's own cache.
+_CACHED_PIXELS = 2**14
 
 
 class View:
@@ -192,17 +194,19 @@ class View:
         OpenCV 5 remaps faster from float maps than from fixed-point ones, and more exactly.
         """
         camera = self._calibrated()
-        rays = self.lens.rays(*pixel_grid(camera.width, camera.height))
-        x, y, z_raw = turn_rays(self.T_raw_view[:3, :3], *rays)
-        u, v = Lens.of(camera).pixels(x, y)
-        # A border pixel covers half a pixel past its centre, where it must not fade to black.
-        u_inside, v_inside = u.clip(0, camera.width - 1), v.clip(0, camera.height - 1)
-        seen = (abs(u - u_inside) <= 0.5) & (abs(v - v_inside) <= 0.5)
-        return (
-            np.where(seen, u_inside, camera.width).astype(np.float32),
-            np.where(seen, v_inside, 0).astype(np.float32),
-            (1 / z_raw).astype(np.float32),
-        )
+        lens, maps = Lens.of(camera), np.empty((3, camera.height, camera.width), np.float32)
+        columns, step = np.arange(camera.width, dtype=float), _CACHED_PIXELS // camera.width + 1
+        for top in range(0, camera.height, step):
+            rows = np.arange(top, min(top + step, camera.height), dtype=float)
+            rays = self.lens.rays(*np.meshgrid(columns, rows))
+            x, y, z_raw = turn_rays(self.T_raw_view[:3, :3], *rays)
+            u, v = lens.pixels(x, y)
+            # A border pixel covers half a pixel past its centre, where it must not fade to black.
+            u_inside, v_inside = u.clip(0, camera.width - 1), v.clip(0, camera.height - 1)
+            seen = (abs(u - u_inside) <= 0.5) & (abs(v - v_inside) <= 0.5)
+            u, v = np.where(seen, u_inside, camera.width), np.where(seen, v_inside, 0)
+            maps[:, top : top + step] = u, v, 1 / z_raw
+        return maps[0], maps[1], maps[2]
 
     @cached_property
     def _event_tables(self) -> Array:

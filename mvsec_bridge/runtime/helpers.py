@@ -12,6 +12,7 @@ import logging
 import mmap
 import os
 import pickle
+import resource
 import socket
 import subprocess
 import sys
@@ -25,10 +26,24 @@ from mvsec_bridge.runtime.process_tuning import tune_process
 log = logging.getLogger(__name__)
 
 # Calls and results pass through shared memory, of which only the pages in use count.
-_SLOTS, _SLOT_BYTES = 4, 32 * 2**20
+_SLOTS, SLOT_BYTES = 4, 32 * 2**20
 _AT_FIRST = 2
+# Under a tighter limit, the helpers' shared memory might leave too little for the job.
+_LEAST_ADDRESS_BYTES = 4 * 2**30
 _READY, _DONE, _FAILED = b"rdf"
 _START = "import sys; sys.path[:] = sys.argv[4:]; from {} import serve; serve(*sys.argv[1:4])"
+
+
+def can_start_helpers() -> bool:
+    """An embedded or frozen Python has no interpreter to start."""
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    has_room = limit == resource.RLIM_INFINITY or limit >= _LEAST_ADDRESS_BYTES
+    return (
+        hasattr(os, "memfd_create")
+        and has_room
+        and bool(sys.executable)
+        and not getattr(sys, "frozen", False)
+    )
 
 
 class Job:
@@ -63,11 +78,14 @@ class Helpers:
         for _ in range(min(count, _AT_FIRST)):
             self._start()
 
-    def submit(self, function: Callable[..., Any], /, *arguments: Any) -> Job:
-        job = Job(partial(function, *arguments))
+    def has_room(self) -> bool:
         for helper in self._helpers:
             helper.collect(wait=False)
-        roomy = [helper for helper in self._helpers if helper.free_slots]
+        return any(helper.free_slots for helper in self._helpers)
+
+    def submit(self, function: Callable[..., Any], /, *arguments: Any) -> Job:
+        job = Job(partial(function, *arguments))
+        roomy = [helper for helper in self._helpers if helper.free_slots] if self.has_room() else []
         if not roomy and len(self._helpers) < self._count and all(h.is_busy for h in self._helpers):
             self._start()
         if not (roomy and max(roomy, key=lambda helper: len(helper.free_slots)).take(job)):
@@ -98,7 +116,7 @@ class _Helper:
         self._socket.setblocking(True)  # The caller's program may have set a default timeout.
         theirs.setblocking(True)
         with theirs, open(os.memfd_create("mvsec-bridge"), "r+b") as memory:
-            memory.truncate(_SLOTS * _SLOT_BYTES)
+            memory.truncate(_SLOTS * SLOT_BYTES)
             self._slots = _map_slots(memory.fileno())
             shared = theirs.fileno(), memory.fileno()
             start = [sys.executable, "-c", _START.format(__name__), *map(str, shared), module]
@@ -167,7 +185,7 @@ class _Helper:
 
 
 def _map_slots(memory: int) -> list[mmap.mmap]:
-    return [mmap.mmap(memory, _SLOT_BYTES, offset=slot * _SLOT_BYTES) for slot in range(_SLOTS)]
+    return [mmap.mmap(memory, SLOT_BYTES, offset=slot * SLOT_BYTES) for slot in range(_SLOTS)]
 
 
 def _store_call(call: object, slot: mmap.mmap) -> None:

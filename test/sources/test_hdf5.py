@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import time
+from contextlib import closing
 
 import h5py
 import numpy as np
@@ -11,6 +13,7 @@ from support.saved_files import content, read_all, rows
 from mvsec_bridge.model.errors import InputError
 from mvsec_bridge.model.settings import Settings
 from mvsec_bridge.sources.hdf5 import tables as hdf5_tables
+from mvsec_bridge.sources.hdf5 import unpackers
 from mvsec_bridge.sources.hdf5.mvsec import Hdf5Source, is_hdf5
 
 START_NS = 1504645177_000000000
@@ -202,3 +205,24 @@ def test_times_in_other_units_are_refused(tmp_path, name, origin_s, per_second):
     assert len(opened(1).description.streams) == 1
     with pytest.raises(InputError, match=r"cannot be seconds: .* microseconds by 1e6"):
         opened(per_second)
+
+
+def test_other_processes_unpack_the_same_rows_and_leave_damage_to_the_reader(tmp_path, monkeypatch):
+    monkeypatch.setattr(unpackers, "CORES", 4)
+    monkeypatch.setattr(unpackers, "_LEAST_BYTES", 0)
+    values, path = np.arange(30_000), tmp_path / "a.h5"
+    with h5py.File(path, "w") as file:
+        array = file.create_dataset("a", data=values, chunks=(10_000,), compression="gzip")
+        damaged_at = array.id.get_chunk_info(2).byte_offset
+    with path.open("r+b") as file:
+        file.seek(damaged_at)
+        file.write(bytes(40))
+    with h5py.File(path) as file, closing(unpackers.Unpackers([file["a"]], 30_000, 10_000)) as own:
+        own._arrays, arrays, deadline_s = [], own._arrays, time.monotonic() + 60
+        while not (read := own.read(slice(5, 15_000))):
+            assert time.monotonic() < deadline_s
+            time.sleep(0.01)
+        np.testing.assert_array_equal(read, [values[5:15_000]])
+        own._arrays = arrays
+        with pytest.raises(OSError):
+            own.read(slice(20_000, 30_000))

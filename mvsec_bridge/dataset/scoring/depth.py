@@ -1,5 +1,7 @@
 """Monocular depth, as HMNet and E2Depth score it. Several scores share only their names."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from mvsec_bridge.dataset.episode import Episode
@@ -46,49 +48,63 @@ class E2Depth(_Depth):
         return Case(truth, _e2depth_scores, (*notes, _STRETCHED) if farthest_m < _MAX_M else notes)
 
 
-def _hmnet_scores(all_truth: Array, all_predicted: Array) -> dict[str, float]:
+def _by_range(
+    truth: Array,
+    predicted: Array,
+    near: Callable[[int], Array],
+    score: Callable[..., dict[str, float]],
+) -> dict[str, float]:
+    """Each range holds the shorter ones, so two with as many pixels have the same scores."""
     scores: dict[str, float] = {}
+    known: dict[int, dict[str, float]] = {}
     for suffix, cut_off_m in _CUT_OFFS_M.items():
-        near = all_truth <= cut_off_m
-        truth, predicted = all_truth[near], all_predicted[near]
-        errors, log_errors = abs(truth - predicted), np.log(truth) - np.log(predicted)
-        ratios = np.maximum(truth / predicted, predicted / truth)
-        found = {
-            "mean_error": mean(errors),
-            "abs_rel": mean(errors / truth),
-            "sq_rel": mean(errors**2 / truth),
-            "rmse": rms(errors),
-            "rmse_log": rms(log_errors),
-            "silog": 100 * rms(log_errors - mean(log_errors)),
-            "log10": mean(abs(log_errors)) / float(np.log(10)),
-            **{f"delta{k}": mean(ratios < 1.25**k) for k in (1, 2, 3)},
-        }
-        scores |= {name + suffix: value for name, value in found.items()}
+        is_near = near(cut_off_m)
+        if (count := int(np.count_nonzero(is_near))) not in known:
+            rows = slice(None) if count == len(truth) else is_near
+            known[count] = score(truth[rows], predicted[rows])
+        scores |= {name + suffix: value for name, value in known[count].items()}
     return scores
 
 
-def _e2depth_scores(all_truth: Array, all_predicted: Array) -> dict[str, float]:
-    scores: dict[str, float] = {}
-    e = _E2DEPTH_EPSILON
+def _hmnet_scores(truth: Array, predicted: Array) -> dict[str, float]:
+    return _by_range(truth, predicted, lambda cut_off_m: truth <= cut_off_m, _hmnet_range)
+
+
+def _hmnet_range(truth: Array, predicted: Array) -> dict[str, float]:
+    errors, log_errors = abs(truth - predicted), np.log(truth) - np.log(predicted)
+    ratios = np.maximum(truth / predicted, predicted / truth)
+    return {
+        "mean_error": mean(errors),
+        "abs_rel": mean(errors / truth),
+        "sq_rel": mean(errors**2 / truth),
+        "rmse": rms(errors),
+        "rmse_log": rms(log_errors),
+        "silog": 100 * rms(log_errors - mean(log_errors)),
+        "log10": mean(abs(log_errors)) / float(np.log(10)),
+        **{f"delta{k}": mean(ratios < 1.25**k) for k in (1, 2, 3)},
+    }
+
+
+def _e2depth_scores(truth: Array, predicted: Array) -> dict[str, float]:
     # A prediction out of range exempts its pixel.
-    in_range = (all_predicted > 0) & (all_predicted < _MAX_M)
-    for suffix, cut_off_m in _CUT_OFFS_M.items():
-        near = in_range & (all_truth < cut_off_m)
-        truth, predicted = all_truth[near], all_predicted[near]
-        errors, log_errors = abs(truth - predicted), np.log(truth + e) - np.log(predicted + e)
-        ratios = np.maximum(truth / (predicted + e), predicted / (truth + e))
-        found = {
-            "mean_error": mean(errors),
-            "abs_rel": mean(errors / (truth + e)),
-            "sq_rel": mean(errors**2 / (truth**2 + e)),
-            "rmse": rms(errors),
-            "rmse_log": rms(log_errors),
-            "silog": rms(log_errors - mean(log_errors)) ** 2,
-            "median_diff": abs(_median(truth) - _median(predicted)),
-            **{f"delta{k}": mean(ratios <= 1.25**k) for k in (1, 2, 3)},
-        }
-        scores |= {name + suffix: value for name, value in found.items()}
-    return scores
+    in_range = (predicted > 0) & (predicted < _MAX_M)
+    return _by_range(truth, predicted, lambda far_m: in_range & (truth < far_m), _e2depth_range)
+
+
+def _e2depth_range(truth: Array, predicted: Array) -> dict[str, float]:
+    e = _E2DEPTH_EPSILON
+    errors, log_errors = abs(truth - predicted), np.log(truth + e) - np.log(predicted + e)
+    ratios = np.maximum(truth / (predicted + e), predicted / (truth + e))
+    return {
+        "mean_error": mean(errors),
+        "abs_rel": mean(errors / (truth + e)),
+        "sq_rel": mean(errors**2 / (truth**2 + e)),
+        "rmse": rms(errors),
+        "rmse_log": rms(log_errors),
+        "silog": rms(log_errors - mean(log_errors)) ** 2,
+        "median_diff": abs(_median(truth) - _median(predicted)),
+        **{f"delta{k}": mean(ratios <= 1.25**k) for k in (1, 2, 3)},
+    }
 
 
 def _median(values: Array) -> float:

@@ -63,6 +63,8 @@ def require_events(episode: Episode) -> None:
 
 
 def mean(values: Array) -> float:
+    if values.dtype == bool and values.size:
+        return int(np.count_nonzero(values)) / values.size
     return float(values.mean(dtype=np.float64)) if values.size else np.nan
 
 

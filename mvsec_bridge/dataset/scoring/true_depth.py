@@ -48,9 +48,16 @@ def raw_depth(frame: Frame) -> tuple[Array, tuple[str, ...]] | None:
     kept_m = frame.episode.stored.kept(stream_of("depth", "left"), stamp_ns, _SAME_NS)
     if kept_m is not None:
         return kept_m, notes
-    u, v = cv2.split(np.nan_to_num(view.event_map, nan=-2).clip(-2, 2**14))
-    moved_m = cv2.remap(depth_m * z_ratio, u, v, cv2.INTER_NEAREST, borderValue=(np.nan,))
+    moved_m = cv2.remap(
+        depth_m * z_ratio, *_view_pixels(view), cv2.INTER_NEAREST, borderValue=(np.nan,)
+    )
     return moved_m, (*notes, _RESAMPLED)
+
+
+@lru_cache(maxsize=4)
+def _view_pixels(view: View) -> tuple[Array, Array]:
+    u, v = cv2.split(np.nan_to_num(view.event_map, nan=-2).clip(-2, 2**14))
+    return u, v
 
 
 @lru_cache(maxsize=4)

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
+from contextlib import closing
 from functools import partial
 
 import h5py
@@ -14,6 +15,7 @@ from mvsec_bridge.model.errors import InputError
 from mvsec_bridge.model.limits import MAX_MESSAGE_BYTES, MAX_SECONDS
 from mvsec_bridge.model.samples import Array, Image, Loss, Series, Snapshot, Timed
 from mvsec_bridge.sources.hdf5.files import DAMAGE, Arrays, type_of
+from mvsec_bridge.sources.hdf5.unpackers import Unpackers
 from mvsec_bridge.sources.interleave import Window, run_ahead
 from mvsec_bridge.sources.series import make_series
 
@@ -42,11 +44,13 @@ class Rows:
             start = self._first_from(window.start_ns, _NEVER_NS)
         if window.end_ns is not None:
             stop = self._first_from(window.end_ns, -_NEVER_NS)
-        jobs = (partial(self._load, rows) for rows in _slices(range(start, stop), self._step))
-        for items in run_ahead(pool, jobs):
-            for item in items:
-                if not isinstance(item, Snapshot) or item.stamp_ns in window:
-                    yield item
+        arrays = [*self._arrays, *([] if self._times is self._arrays[0] else [self._times])]
+        with closing(Unpackers(arrays, stop - start, self._step)) as unpackers:
+            slices = _slices(range(start, stop), self._step)
+            for items in run_ahead(pool, (partial(self._load, unpackers, s) for s in slices)):
+                for item in items:
+                    if not isinstance(item, Snapshot) or item.stamp_ns in window:
+                        yield item
 
     def _in_ns(self, times: Array) -> tuple[Array, Array | None]:
         """Take a slice of the array of times. Also return which are sound, unless all are."""
@@ -72,18 +76,17 @@ class Rows:
             return None
         return int(t_ns[0]) if sound is None else None
 
-    def _load(self, rows: range) -> list[Timed | Loss]:
+    def _load(self, unpackers: Unpackers, rows: range) -> list[Timed | Loss]:
         """After damage, try again chunk by chunk, so that only damaged chunks are lost."""
-        part = slice(rows.start, rows.stop)
         try:
-            values = [array[part] for array in self._arrays]
-            times = values[0] if self._times is self._arrays[0] else self._times[part]
+            values = unpackers.read(slice(rows.start, rows.stop))
+            times = values[0] if self._times is self._arrays[0] else values.pop()
             t_ns, sound = self._in_ns(times)
         except DAMAGE as error:
             sizes = [a.chunks[0] for a in (self._times, *self._arrays) if a.chunks]
             for size in sorted(sizes, reverse=True):
                 if len(pieces := list(_slices(rows, size))) > 1:
-                    return [item for piece in pieces for item in self._load(piece)]
+                    return [item for piece in pieces for item in self._load(unpackers, piece)]
             return [self._loss(rows.start, len(rows), f"{error!s:.200}. Download the file again")]
         return self._samples(rows.start, t_ns, sound, values)
 
