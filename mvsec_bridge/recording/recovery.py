@@ -62,12 +62,13 @@ def _work_off(dataset: Path, spool: Spool, progress: Callable[[float], None]) ->
         raise spool.unreadable() from error
     log.info("Working off a spool of %.0f MB.", (total_bytes := spool.size_bytes()) / 1e6)
     run = mark.writer.run
+    manifests = rewind(dataset, recording, mark.writer.episode_ids, run.open if run else {})
+    recovered = journals.recover(dataset) if layout.is_dataset(dataset) else []
     # Whoever has deleted an episode gets the spool's messages in a new one.
     # Its id may have gone to another recording since.
     if run and not set(run.episode_ids) <= set(episodes_of_recording(dataset, recording)):
         run = mark.writer.run = None
-    manifests = rewind(dataset, recording, mark.writer.episode_ids, run.open if run else {})
-    recovered = journals.recover(dataset) if layout.is_dataset(dataset) else []
+        recovered, manifests = [*recovered, *manifests.values()], {}
     backlog = Backlog()
     backlog.resume(spool, mark.position)
     with ExitStack() as stack:

@@ -34,6 +34,7 @@ def microseconds_in_ns(seconds: Array) -> tuple[Array, Array | None]:
     return t_ns, abs(micros) < MAX_SECONDS * 1e6
 
 
+@np.errstate(all="ignore")
 def not_seconds(kind: Kind, first_times: Array, span: float) -> str | None:
     """Say why a stream's times cannot be seconds, from the first of them and the span of all."""
     times = first_times[np.isfinite(first_times)]

@@ -119,6 +119,7 @@ def test_flow_may_be_named_among_the_inputs_or_left_out(tmp_path):
         ({"seconds": SECONDS[1:]}, "timestamps for maps"),
         ({"seconds": SECONDS[::-1]}, "rising order"),
         ({"seconds": SECONDS * np.inf}, "timestamps"),
+        ({"seconds": SECONDS * 0 + 1.7e308}, "cannot be seconds"),
         ({"seconds": SECONDS * 1e6}, "cannot be seconds"),
     ],
 )

@@ -195,3 +195,9 @@ def test_a_folder_that_is_no_dataset_is_named(tmp_path, act):
         with pytest.raises(DatasetError, match=words):
             act(path)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_file_in_other_that_no_manifest_lists_is_named(dataset):
+    (stray := dataset / "other/000007-0000.mcap").parent.mkdir(exist_ok=True)
+    stray.touch()
+    assert verify(dataset) == [f"{stray} is in no manifest. Restore its manifest, or move it away."]

@@ -216,6 +216,23 @@ def test_damage_in_a_spool_costs_only_its_own_messages_and_a_damaged_mark_nothin
     assert len(list(unmarked.glob(".spool/*/*.segment"))) == len(segments)
 
 
+def test_removing_an_earlier_take_stores_no_sample_twice(tmp_path, monkeypatch):
+    monkeypatch.setattr(safekeeping, "_MARK_BYTES", 2**40)
+    sim = simulated()
+    entries = with_news(entries_of(*sim.inputs), (0.1, Command.NEW_EPISODE))
+    recorder = behind(tmp_path, entries, sim, kept_up=0.85, worked_off=0.9)
+    recorder.writer.close_shards()
+    wait_until(lambda: not recorder.writer.queue_fill(), "the shards to close")
+    recorder.crash()
+    assert (first := manifests(tmp_path)[0])["state"] == "finished"
+    removed = first["streams"]["imu_left"]["written"]
+    remove(tmp_path, [0])
+    recover(tmp_path)
+    stored = sum(manifest["streams"]["imu_left"]["written"] for manifest in manifests(tmp_path))
+    assert removed + stored == len(sim.truth.stamps("imu_left"))
+    assert verify(tmp_path) == []
+
+
 def test_an_episode_that_took_a_removed_ones_id_is_no_part_of_its_spool(tmp_path):
     sim, dataset = light(), tmp_path / "dataset"
     entries, other = entries_of(*sim.inputs), simulated(seconds=1)

@@ -54,6 +54,9 @@ def verify(dataset: Path) -> list[str]:
                 f"{dataset / name} is in no manifest, but Parquet readers would load it. Run "
                 "mvsec-bridge recover; if it stays, restore its manifest or move it away."
             )
+    kept = {dataset / file.path for manifest in manifests for file in manifest.other}
+    for path in () if unchecked else sorted({*dataset.glob(f"{layout.OTHER}/[!.]*.mcap")} - kept):
+        problems.append(f"{path} is in no manifest. Restore its manifest, or move it away.")
     card = read_card(dataset)
     if (
         not problems
