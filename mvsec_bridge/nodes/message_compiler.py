@@ -14,7 +14,6 @@ from pathlib import Path
 from mvsec_bridge.model.errors import BridgeError
 from mvsec_bridge.nodes.environment import ros_prefixes
 from mvsec_bridge.runtime.executors import THREADS
-from mvsec_bridge.wire.types import MSG_FOLDER
 
 log = logging.getLogger(__name__)
 
@@ -101,11 +100,13 @@ class MessageTypeError(BridgeError):
 
 
 def compile_packages(
-    packages: Sequence[str], prefix: Path, progress: Callable[[float], None]
+    definitions: Sequence[Path], prefix: Path, progress: Callable[[float], None]
 ) -> None:
+    """Each of ``definitions`` is a folder of ``.msg`` files, with its package's name."""
+    packages = [folder.name for folder in definitions]
     environment, names = _environment(packages), ", ".join(packages)
     log.info("Building %s into %s. This is needed only once.", names, prefix)
-    definitions = {
+    options = {
         "BUILD_TESTING": "OFF",
         "CMAKE_BUILD_TYPE": "Release",
         "CMAKE_C_FLAGS_RELEASE": _FLAGS,
@@ -116,11 +117,11 @@ def compile_packages(
         "PYTHON_INSTALL_DIR": SITE,
         "Python3_EXECUTABLE": sys.executable,
     }
-    configure = ["-S", "source", "-B", "build", *(f"-D{k}={v}" for k, v in definitions.items())]
+    configure = ["-S", "source", "-B", "build", *(f"-D{k}={v}" for k, v in options.items())]
     steps = configure, ["--build", "build", "--parallel", str(THREADS + 1)], ["--install", "build"]
     report = prefix / f"{packages[0]}-build.log"
     with tempfile.TemporaryDirectory(prefix="mvsec_bridge_") as folder, report.open("w") as output:
-        _write_sources(packages, Path(folder, "source"))
+        _write_sources(definitions, Path(folder, "source"))
         for step in steps:
             with subprocess.Popen(
                 ["cmake", *step],
@@ -170,9 +171,10 @@ def _environment(packages: Sequence[str]) -> dict[str, str]:
     }
 
 
-def _write_sources(packages: Sequence[str], source: Path) -> None:
-    for package in packages:
-        paths = sorted(shutil.copytree(MSG_FOLDER / package, source / package / "msg").iterdir())
+def _write_sources(definitions: Sequence[Path], source: Path) -> None:
+    for folder in definitions:
+        package = folder.name
+        paths = sorted(shutil.copytree(folder, source / package / "msg").iterdir())
         named = re.findall(r"(?m)^(\w+)/", "\n".join(path.read_text() for path in paths))
         lists = _PACKAGE.format(
             package=package,

@@ -64,7 +64,7 @@ def build(
                 and (name in todo or _is_ours(name))
             ]
         if todo:
-            compile_packages(todo, target, progress)
+            compile_packages([MSG_FOLDER / name for name in todo], target, progress)
     if target != Path(sys.prefix).resolve():
         lines = [
             f"export {name}={shlex.quote(folder)}${{{name}:+:${name}}}\n"

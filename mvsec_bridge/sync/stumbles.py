@@ -12,6 +12,7 @@ from mvsec_bridge.sync.pieces import STEP_NS, Piece
 # After each gap in a stream, all streams wait this long for it to step back.
 _LONGEST_NS, _LEAST_MESSAGES = 250_000_000, 3
 _HOLE_PERIODS = 1.5
+_ORDERLY_MESSAGES = 32
 
 
 class Stumble:
@@ -45,7 +46,9 @@ class Stumble:
 
     def settle(self) -> None:
         self._head.pace = None
-        if self._back and self._are_wrong(self._back.first_ns):
+        # In a stream that is often out of order, a message may simply be missing so far.
+        around_ns = [*self._earlier_ns[-_ORDERLY_MESSAGES:], *self._later_ns]
+        if self._back and around_ns == sorted(around_ns) and self._are_wrong(self._back.first_ns):
             self._back.pace = None
             for piece in self._away:
                 piece.outlier = True
