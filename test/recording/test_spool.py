@@ -224,7 +224,8 @@ def test_removing_an_earlier_take_stores_no_sample_twice(tmp_path, monkeypatch):
     recorder.writer.close_shards()
     wait_until(lambda: not recorder.writer.queue_fill(), "the shards to close")
     recorder.crash()
-    assert (first := manifests(tmp_path)[0])["state"] == "finished"
+    first = manifests(tmp_path)[0]
+    assert first["state"] == "finished"
     removed = first["streams"]["imu_left"]["written"]
     remove(tmp_path, [0])
     recover(tmp_path)
