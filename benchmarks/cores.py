@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks import peers
 from benchmarks.hd_rig import lidar_bag, m3ed_file
-from benchmarks.measure import Table, cached, fresh, measure, recording
+from benchmarks.measure import Table, fresh, measure, recording
 
 LIDAR_RIG = peers.RIG | {"seconds": 20, "event_rate": 1e6, "without": "depth,blended"}
 _CONVERT = """
@@ -22,7 +22,7 @@ def run(work: Path) -> Table:
     workloads = {
         "indoor, 70 s": recording(work, **peers.INDOOR).inputs,
         "highway, 10 s": recording(work, **peers.HIGHWAY).inputs,
-        "The large rig, 10 s": [cached(m3ed_file(work, 10))],
+        "The large rig, 10 s": [m3ed_file(work, 10)],
         "VLP-16, odometry, 20 s": [*recording(work, **LIDAR_RIG).inputs, "--pose-source=lidar"],
         "OS1-128, odometry, 10 s": [lidar_bag(work, 10, "street")],
     }

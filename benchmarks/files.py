@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import cycle
 from pathlib import Path
 
-from benchmarks.measure import CLI, REAL_DATA, Measure, Table, cached, fresh, measure
+from benchmarks.measure import CLI, REAL_DATA, Measure, Table, fresh, measure
 from mvsec_bridge.sources.folders.associate import associate
 from mvsec_bridge.sync.association import MAX_DIFFERENCE_S
 
@@ -50,7 +50,7 @@ def _row(job: str, long: Measure, short: Measure | None, speed: str) -> Row:
 
 def _timed(work: Path, command: str, path: Path, *options: str) -> Measure:
     (folder := fresh(work)).mkdir()
-    result = measure([*CLI, command, cached(path), *options, "-o", folder / "out"])
+    result = measure([*CLI, command, path, *options, "-o", folder / "out"])
     shutil.rmtree(folder)
     return result
 
@@ -74,7 +74,7 @@ def _tum_rows(work: Path) -> Iterator[Row]:
         print(f"TUM is left out, for lack of {_DESK}. Set MVSEC_BRIDGE_TEST_DATA.", file=sys.stderr)
         return
     folders = [tum_sequence(work, frames) for frames in (TUM_FRAMES, TUM_FRAMES // 10)]
-    decoding = measure([sys.executable, "-c", _DECODE, cached(folders[0])])
+    decoding = measure([sys.executable, "-c", _DECODE, folders[0]])
     long, short = (_timed(work, "convert", folder) for folder in folders)
     yield _row(f"A thread pool that only decodes {2 * TUM_FRAMES} PNGs", decoding, None, "")
     speed = f"{long.wall_s / decoding.wall_s:.2f}x the time of decoding"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.hd_rig import EVENT_RATE, FRAME_HZ, m3ed_file
 from benchmarks.limit import limit_s
-from benchmarks.measure import CLI, Table, cached, fresh, measure
+from benchmarks.measure import CLI, Table, fresh, measure
 
 SECONDS = (1, 10)
 
@@ -13,7 +13,7 @@ SECONDS = (1, 10)
 def run(work: Path) -> Table:
     rows = []
     for seconds in SECONDS:
-        path, dataset = cached(m3ed_file(work, seconds)), fresh(work)
+        path, dataset = m3ed_file(work, seconds), fresh(work)
         ours = measure([*CLI, "convert", path, "-o", dataset])
         least_s = limit_s([path], [dataset], work / "scratch", "h5py")
         shutil.rmtree(dataset)

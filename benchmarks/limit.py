@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 import xxhash
 from rosbags.rosbag1 import Reader
 
-from benchmarks.measure import measure
+from benchmarks.measure import cached, measure
 from benchmarks.peer_script import EVENT_ENCODINGS, FAST
 
 _BLOCK_BYTES = 2**22
@@ -44,7 +44,7 @@ def limit_s(
     imports = f"import numpy, pyarrow.parquet, cv2{libraries and ', '}{libraries}"
     total_s = measure([sys.executable, "-c", imports]).cpu_s
     for path in _files(inputs):
-        total_s += _cpu_s(_decode, path, reads_jpegs)
+        total_s += _cpu_s(_decode, cached(path), reads_jpegs)
     for path in _files(outputs):
         scratch.unlink(missing_ok=True)
         if path.suffix in _HDF5:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from benchmarks.measure import CLI, recording
+from benchmarks.measure import CLI, cached, recording
 from benchmarks.repeater import PERIOD_S
 from mvsec_bridge.episodes.format.manifest import Manifest, load_manifests
 from mvsec_bridge.nodes.environment import private_domain
@@ -62,7 +62,7 @@ def mvsec_period(work: Path) -> Any:
 
 
 def player(simulation: Any, *flags: object) -> list[object]:
-    return [*CLI, "play", *simulation.inputs, "--wait-for", "recorder", *flags]
+    return [*CLI, "play", *map(cached, simulation.inputs), "--wait-for", "recorder", *flags]
 
 
 def repeater(simulation: Any, seconds: float, kind: str = "reliable") -> list[object]:

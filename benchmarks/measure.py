@@ -45,7 +45,14 @@ class Table:
 
 
 def measure(argv: Sequence[object], **options: Any) -> Measure:
-    """Run a process to its end. CPU time and peak memory include its helpers'."""
+    """Run a process to its end. CPU time and peak memory include its helpers'.
+
+    Its inputs are in the page cache, and it waits for no earlier run's writes.
+    """
+    os.sync()
+    for path in argv:
+        if isinstance(path, Path):
+            cached(path)
     with tempfile.NamedTemporaryFile("r") as figures:
         command = [sys.executable, "-I", "-S", _LAUNCHER, figures.name, *map(str, argv)]
         done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
@@ -69,14 +76,12 @@ def recording(work: Path, **options: Any) -> Any:
     saved = folder.with_suffix(".pickle")
     if not saved.exists():
         saved.write_bytes(pickle.dumps(simulate(folder, **options)))
-        os.sync()  # Otherwise the first timed run waits for these writes.
-    simulation = pickle.loads(saved.read_bytes())
-    cached(folder)
-    return simulation
+        os.sync()  # Otherwise the first live run waits for these writes.
+    return pickle.loads(saved.read_bytes())
 
 
 def cached(path: Path) -> Path:
-    """Read an input once, so that whichever side runs first does not wait for the disk."""
+    """Read a file or a folder, so that the next reader does not wait for the disk."""
     for part in filter(Path.is_file, [path, *path.rglob("*")]):
         with part.open("rb") as source, open(os.devnull, "wb") as nowhere:
             shutil.copyfileobj(source, nowhere, 2**22)
