@@ -26,7 +26,7 @@ REAL_BAGS = {
     "davis/davis346_mcap": "EventArray, ROS 2",
 }
 # Events a second, and the length of a message in milliseconds.
-LOADS = [(200_000, 1), (1_000_000, 1), (1_000_000, 30)]
+LOADS = [(1_000_000, 1)]
 BATCH_MS = {"File": 250, "Live": 10}
 REPEATS = 15
 
@@ -64,7 +64,7 @@ def record_packet(events: Events, encoding: str) -> bytes:
 def simulated_workloads() -> Iterator[Workload]:
     for rate, message_ms in LOADS:
         events = Truth(Options(seconds=1, event_rate=rate, seed=11)).events("left")
-        origin = f"simulated, {rate / 1e6:g} M/s, {message_ms} ms"
+        origin = f"simulated, {message_ms} ms"
         for encoding in DIALECTS:
             packets = encode.event_packets(events, encoding, message_ms * 10**6)
             yield Workload(f"`{encoding}`", origin, types.EVENT_PACKET, False, packets)

@@ -47,12 +47,11 @@ def run(work: Path) -> Table:
         f"""
 One thread, on {SECONDS} s of simulated 346×260 stereo data that is in the page cache. Grids have
 {BINS} bins over {WINDOW_MS} ms, in shuffled order and with `cache=True`. Each figure is the mean
-time of a grid in the median of {PASSES} passes, taking turns. eventcv cannot open MVSEC's HDF5
-layout. It gets the sensor's size, its dataset interface, and the faster of two files: uncompressed
-columns, and its own HDF5. The benchmark fails unless both sides give the same raw grids. Our
+time of a grid in the median of {PASSES} passes, taking turns. eventcv reads the faster of
+uncompressed columns and its own HDF5. The benchmark fails unless both sides give the same raw grids. Our
 rectified grids share each event among four pixels, where eventcv's `undistort` rounds to one.
-Rounding once, when writing the file, would give it its raw speed, which the third row compares
-with. A random frame is the left image, depth, pose and rectified grid, as the median.
+Rounding when writing the file would give it its raw speed, hence the third row. A random
+frame is the left image, depth, pose and rectified grid, as the median.
 """,
     )
 
