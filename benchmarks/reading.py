@@ -48,9 +48,9 @@ def run(work: Path) -> Table:
 One thread, on {SECONDS} s of simulated 346×260 stereo data that is in the page cache. Grids have
 {BINS} bins over {WINDOW_MS} ms, in shuffled order and with `cache=True`. Each figure is the mean
 time of a grid in the median of {PASSES} passes, taking turns. eventcv reads the faster of
-uncompressed columns and its own HDF5. The benchmark fails unless both sides give the same raw grids. Our
-rectified grids share each event among four pixels, where eventcv's `undistort` rounds to one.
-Rounding when writing the file would give it its raw speed, hence the third row. A random
+uncompressed columns and its own HDF5. The benchmark fails unless both sides give the same raw
+grids. Our rectified grids share each event among four pixels, where eventcv's `undistort` rounds to
+one. Rounding when writing the file would give it its raw speed, hence the third row. A random
 frame is the left image, depth, pose and rectified grid, as the median.
 """,
     )
