@@ -146,4 +146,4 @@ def _makers(work: Path, seconds: float) -> Iterator[Job]:
         file.write(b"% evt 3.0\n% geometry 346x260\n% end\n")
         for _, _, data in open_bags(packets.inputs).messages():
             file.write(PacketReader(ros1=True).read(data).payload)
-    yield _convert(work, "Prophesee RAW", [path])
+    yield _convert(work, "Prophesee RAW", [path], "--no-rectify")
