@@ -43,7 +43,7 @@ def run(work: Path) -> Table:
         rows = [row for subject in subjects for row in subject(work)]
     return Table(
         "Recording live",
-        ["Run", "Target", "Result"],
+        ["Run", "Result"],
         rows,
         f"""
 Simulated rigs, as `dvs_msgs` through Fast DDS on loopback. The publisher, the recorder and any
@@ -64,10 +64,12 @@ def usual_load(work: Path) -> Iterator[Row]:
         live = record(fresh(work), player(sim), "--calibration", sim.camchain, *flags)
         converted = fresh(work)
         measure([*CLI, "convert", *sim.inputs, "-o", converted, *flags])
-        rows = "equal rows" if have_same_rows(live.dataset, converted) else "DIFFERENT rows"
+        rows = (
+            "the rows of `convert`" if have_same_rows(live.dataset, converted) else "DIFFERENT rows"
+        )
         shutil.rmtree(work / "outputs")
-        yield f"{name}, {SECONDS} s", "The rows of `convert`", f"{rows}; {_cost(live, SECONDS)}"
-    yield "`play --rate 0` alone, MVSEC's load", "", f"{SECONDS / _alone_s(sim):.1f}x real time"
+        yield f"{name}, {SECONDS} s", f"{rows}; {_cost(live, SECONDS)}"
+    yield "`play --rate 0` alone, MVSEC's load", f"{SECONDS / _alone_s(sim):.1f}x real time"
 
 
 def fast_scene(work: Path) -> Iterator[Row]:
@@ -81,7 +83,7 @@ def fast_scene(work: Path) -> Iterator[Row]:
 
     live = attempt()
     result = f"{live.events:,} of {events:,} events; {_cost(live, SECONDS)}"
-    yield f"Fast scene: {FAST_EVENT_RATE / 1e6:g} M events/s a camera", "No loss", result
+    yield f"Fast scene: {FAST_EVENT_RATE / 1e6:g} M events/s a camera", result
     for kind, flags in {"reliable": [], "best-effort": ["--best-effort"]}.items():
         result = f"under {SPEEDS[0] * events / SECONDS / 1e6:g} M events/s in all"
         for speed in SPEEDS:
@@ -90,8 +92,8 @@ def fast_scene(work: Path) -> Iterator[Row]:
                 break
             played_s = SECONDS / speed
             result = f"{events / played_s / 1e6:g} M events/s in all; {_cost(live, played_s)}"
-        yield f"Highest lossless rate, {kind} publisher", "18 M events/s in all", result
-    yield "`play --rate 0` alone, fast scene", "", f"{events / _alone_s(sim) / 1e6:.0f} M events/s"
+        yield f"Highest lossless rate, {kind} publisher", result
+    yield "`play --rate 0` alone, fast scene", f"{events / _alone_s(sim) / 1e6:.0f} M events/s"
 
 
 def lengths(work: Path) -> Iterator[Row]:
@@ -102,16 +104,15 @@ def lengths(work: Path) -> Iterator[Row]:
     short, long = runs
     yield (
         f"MVSEC's load, {LENGTHS_S[1]} s beside {LENGTHS_S[0]} s",
-        "11x the CPU time, 1.2x the memory",
-        f"{long.recorder_cpu_s / short.recorder_cpu_s:.1f}x ({long.recorder_cpu_s:.1f} s), "
-        f"{long.peak_mb / short.peak_mb:.2f}x ({long.peak_mb:.0f} MB); {long.lost} lost",
+        f"{long.recorder_cpu_s / short.recorder_cpu_s:.1f}x the CPU time, "
+        f"{long.peak_mb / short.peak_mb:.2f}x the memory; {long.lost} lost",
     )
 
 
 def kills(work: Path) -> Iterator[Row]:
     lost_s = [_lost_to_sigkill_s(work, random.uniform(2, 6)) for _ in range(KILLS)]
     result = f"{', '.join(f'{seconds:.1f}' for seconds in lost_s)} s of events lost"
-    yield "SIGKILL at a random moment, then `recover`", "At most 3 s lost", result
+    yield "SIGKILL at a random moment, then `recover`", result
 
 
 def _lost_to_sigkill_s(work: Path, after_s: float) -> float:

@@ -39,8 +39,10 @@ class Table:
     method: str
 
     def markdown(self) -> str:
-        lines = [self.columns, ["---"] * len(self.columns), *self.rows]
-        table = "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+        head, *rows = (
+            "| " + " | ".join(map(str, row)) + " |" for row in (self.columns, *self.rows)
+        )
+        table = "\n".join([head, "|---" * len(self.columns) + "|", *rows])
         return f"## {self.title}\n\n{table}\n\n{self.method.strip()}\n"
 
 
