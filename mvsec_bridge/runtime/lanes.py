@@ -1,6 +1,7 @@
 """Lanes: threads that each run their tasks in order, behind queues that share one limit."""
 
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -10,7 +11,7 @@ from mvsec_bridge.runtime.executors import Executor
 
 # What a queued task costs besides its data, so that tiny ones are bounded too.
 _TASK_BYTES = 2048
-_SHORT_FILL = 0.03
+_SHORT_FILL, _SHORT_WAIT_S = 0.03, 0.1
 
 
 class Workplace(NamedTuple):
@@ -32,7 +33,7 @@ class Lanes:
         self._lanes: dict[str, ThreadPoolExecutor] = {}
         self.error: BaseException | None = None
         self.give_way: Callable[[], None] = lambda: None
-        """Called before each task while the queue is short. It may wait for more urgent work."""
+        """Called before each task while the lanes keep up. It may wait for more urgent work."""
 
     @property
     def fill(self) -> float:
@@ -49,11 +50,11 @@ class Lanes:
             self._queued_bytes += size + _TASK_BYTES
         if lane not in self._lanes:
             self._lanes[lane] = ThreadPoolExecutor(1, f"write-{lane}")
-        return self._lanes[lane].submit(self._run, task, size + _TASK_BYTES)
+        return self._lanes[lane].submit(self._run, task, size + _TASK_BYTES, time.monotonic())
 
     def run_here(self, task: Callable[[], object]) -> None:
         """Run a task on the caller's thread. It fails as one in a lane does."""
-        self._run(task, 0)
+        self._run(task, 0, time.monotonic())
 
     def check(self) -> None:
         if self.error:
@@ -68,9 +69,9 @@ class Lanes:
         self.error = self.error or CancelledError()
         self.join()
 
-    def _run(self, task: Callable[[], object], size: int) -> None:
+    def _run(self, task: Callable[[], object], size: int, queued_at: float) -> None:
         try:
-            if self.fill < _SHORT_FILL:
+            if self.fill < _SHORT_FILL and time.monotonic() < queued_at + _SHORT_WAIT_S:
                 self.give_way()
             if not self.error:
                 with self._guard():

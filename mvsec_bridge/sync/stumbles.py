@@ -42,7 +42,9 @@ class Stumble:
             return len(self._away_ns) > self._most
         self._back = self._back or piece
         self._later_ns += stamps_ns
-        return self._later_ns[-1] > max(self._away_ns)
+        # The count ends the wait for stamps that stand still.
+        is_overdue = len(self._later_ns) > self._most + 2 * STEP_NS // self._period_ns
+        return is_overdue or self._later_ns[-1] > max(self._away_ns)
 
     def settle(self) -> None:
         self._head.pace = None

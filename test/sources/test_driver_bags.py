@@ -63,6 +63,12 @@ def test_a_synchronised_pair_shares_the_origin_of_its_quickest_header(tmp_path, 
     assert not lost
 
 
+def test_a_first_packet_without_a_time_leaves_the_origin_to_the_first_two_seconds(tmp_path):
+    sent = driver(150, "evt3", delays_ms(150, quickest=70))
+    sent[0] = sent[0].changed(payload=b"\x07\x00")
+    assert read(write_drivers(tmp_path / "a", left=sent))[0]["events_left"] == times_ns(sent[1:])
+
+
 def test_cameras_that_run_free_keep_their_own_origins(tmp_path):
     left = driver(50, delays_ms=delays_ms(50, 9))
     right = driver(50, delays_ms=delays_ms(50, 30), sensor_ns=SENSOR_NS + 11 * MS)

@@ -80,6 +80,13 @@ def test_a_small_error_that_is_soon_over_makes_outliers(stray, lasts_ms, by_ms):
         assert runs == {t: None if is_wrong(stream, t) else 0 for t in runs}, stream
 
 
+def test_stamps_that_step_back_and_stand_still_are_not_held_for_ever():
+    timeline = Timeline(2000 * MS)
+    for stamp_ms in [*range(0, 10_000, 50), 9900, *[9850] * 100]:
+        timeline.add("image_left", Image((HOST_MS + stamp_ms) * MS, np.zeros((1, 1))))
+    assert len(released(timeline)) == 301
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_late_lost_and_repeated_messages_are_no_outliers(seed):
     rng = np.random.default_rng(seed)

@@ -6,7 +6,7 @@ from copy import deepcopy
 
 from mvsec_bridge.model.streams import STREAMS
 from mvsec_bridge.wire.events.numbering import Break
-from mvsec_bridge.wire.events.origins import Opening, Origins, reading_of
+from mvsec_bridge.wire.events.origins import Opening, Origins, Reading, reading_of
 from mvsec_bridge.wire.events.packet_fields import Packet, PacketReader
 from mvsec_bridge.wire.events.packets import STEPS_NS, PacketDecoder
 from mvsec_bridge.wire.faults import WireError
@@ -32,6 +32,7 @@ class Restarts:
         self._decoders, self._ros1, self._origins = decoders, ros1, origins
         self._numberings = {s: deepcopy(decoder.numbering) for s, decoder in decoders.items()}
         self._stamps_ns = {stream: decoder.stamp_ns for stream, decoder in decoders.items()}
+        self._is_new: dict[str, bool] = {}
         self._readers = {stream: PacketReader(ros1[stream]) for stream in decoders}
 
     def read(self, batch: Sequence[Arrived], following: Iterable[Arrived]) -> bool:
@@ -48,7 +49,8 @@ class Restarts:
         for stream, opening in self.openings.items():
             stamps_ns = [reading.stamp_ns for reading in opening.readings]
             # A header that leaps alone is wrong, and begins no clock.
-            if stamps_ns and abs(stamps_ns[len(stamps_ns) // 2] - stamps_ns[0]) < _WAIT_NS:
+            lasts = stamps_ns and abs(stamps_ns[len(stamps_ns) // 2] - stamps_ns[0]) < _WAIT_NS
+            if lasts and not self._is_known(stream, opening.readings[0]):
                 self._origins.add(STREAMS[stream].sensor, opening)
 
     def _is_open(self) -> bool:
@@ -73,5 +75,9 @@ class Restarts:
         )
         if not has_restarted and step_ns in STEPS_NS:
             return False
-        reading, is_new = reading_of(packet), has_restarted and step_ns >= STEPS_NS.start
-        return not (reading and self._origins.known(STREAMS[stream].sensor, reading, is_new))
+        self._is_new[stream] = has_restarted and step_ns >= STEPS_NS.start
+        # A packet that tells no time leaves the question to the first that does.
+        return not ((reading := reading_of(packet)) and self._is_known(stream, reading))
+
+    def _is_known(self, stream: str, reading: Reading) -> bool:
+        return bool(self._origins.known(STREAMS[stream].sensor, reading, self._is_new[stream]))
